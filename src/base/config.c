@@ -1,0 +1,161 @@
+#include "base/config.h"
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+typedef enum {
+    SETTING_TEXT,
+    SETTING_FLAG,
+    SETTING_NUMBER,
+} SettingKind;
+
+typedef struct {
+    const char *section, *key;
+    size_t offset;
+    SettingKind kind;
+    unsigned minimum, maximum;
+    const char *preset, *help;
+} Setting;
+
+#define TEXT(key) #key, offsetof(Config, key), SETTING_TEXT, 0, 0
+#define FLAG(key) #key, offsetof(Config, key), SETTING_FLAG, 0, 0
+#define NUMBER(key, minimum, maximum) #key, offsetof(Config, key), SETTING_NUMBER, minimum, maximum
+
+static const Setting settings[] = {
+    {"api", TEXT(listen), "127.0.0.1:3000", "HOST:PORT of the API; `space up --listen` wins."},
+    {"api", TEXT(domain), "space.localhost",
+     "Guest ports are served at <port>-<sandbox>.<domain>."},
+    {"api", TEXT(certificate), "", "PEM chain for <domain> and *.<domain>; empty generates one."},
+    {"api", TEXT(private_key), "", "PEM key of that certificate."},
+    {"api", FLAG(expose_emulation), "false",
+     "Listen beyond loopback without KVM, although emulation is no security boundary."},
+
+    {"sandbox", NUMBER(cpus, 1, 64), "2", "Virtual CPUs of the base template."},
+    {"sandbox", NUMBER(memory_mib, 256, 1048576), "512", "Memory of the base template."},
+    {"sandbox", NUMBER(disk_mib, 2048, 16777216), "10240", "Disk size of the base template."},
+    {"sandbox", NUMBER(max_processes, 64, 4194304), "4096", "Processes and threads in a sandbox."},
+    {"sandbox", NUMBER(disk_mib_per_second, 1, 1048576), "1024", "Disk bandwidth of a sandbox."},
+    {"sandbox", NUMBER(disk_operations_per_second, 10, 10000000), "20000",
+     "Disk requests of a sandbox."},
+
+    {"node", NUMBER(pool_size, 0, 1024), "8", "VMs kept restored, so that a create is instant."},
+    {"node", NUMBER(max_sandboxes, 1, 16384), "1024", "Running sandboxes, whatever their size."},
+    {"node", NUMBER(memory_overcommit, 1, 100), "8",
+     "Sandboxes' memory may add up to this many times the host's."},
+    {"node", NUMBER(cpu_overcommit, 1, 4096), "256",
+     "Sandboxes' CPUs may add up to this many times the host's."},
+};
+
+static bool apply(Config *config, const Setting *setting, const char *value, GError **error)
+{
+    void *field = G_STRUCT_MEMBER_P(config, setting->offset);
+    guint64 number;
+
+    switch (setting->kind) {
+    case SETTING_TEXT:
+        g_free(*(char **)field);
+        *(char **)field = g_strdup(value);
+        break;
+    case SETTING_FLAG:
+        *(bool *)field = g_ascii_strcasecmp(value, "true") == 0;
+        if (!*(bool *)field && g_ascii_strcasecmp(value, "false") != 0)
+            return fail(error, STATUS_INVALID, "%s must be true or false, not \"%s\"", setting->key,
+                        value);
+        break;
+    case SETTING_NUMBER:
+        if (!g_ascii_string_to_unsigned(value, 10, setting->minimum, setting->maximum, &number,
+                                        NULL))
+            return fail(error, STATUS_INVALID,
+                        "%s must be a whole number from %u to %u, not \"%s\"", setting->key,
+                        setting->minimum, setting->maximum, value);
+        *(unsigned *)field = (unsigned)number;
+        break;
+    }
+    return true;
+}
+
+static const Setting *find_setting(const char *section, const char *key)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
+        if (g_ascii_strcasecmp(settings[i].section, section) == 0 &&
+            g_ascii_strcasecmp(settings[i].key, key) == 0)
+            return &settings[i];
+    return NULL;
+}
+
+static bool apply_text(Config *config, const char *text, size_t size, GError **error)
+{
+    if (!g_utf8_validate_len(text, size, NULL))
+        return fail(error, STATUS_INVALID, "the file is not UTF-8 text");
+    if (g_str_has_prefix(text, BYTE_ORDER_MARK))
+        text += strlen(BYTE_ORDER_MARK);
+
+    g_autoptr(GKeyFile) file = g_key_file_new();
+    if (!g_key_file_load_from_data(file, text, strlen(text), G_KEY_FILE_KEEP_TRANSLATIONS, error))
+        return false;
+
+    g_auto(GStrv) sections = g_key_file_get_groups(file, NULL);
+    for (char **section = sections; *section; section++) {
+        g_auto(GStrv) keys = g_key_file_get_keys(file, *section, NULL, NULL);
+        for (char **key = keys; *key; key++) {
+            const Setting *setting = find_setting(*section, *key);
+            if (!setting)
+                return fail(error, STATUS_INVALID, "[%s] has no setting %s", *section, *key);
+            g_autofree char *value = g_key_file_get_value(file, *section, *key, NULL);
+            if (!apply(config, setting, g_strstrip(value), error))
+                return false;
+        }
+    }
+
+    if (!*config->certificate != !*config->private_key)
+        return fail(error, STATUS_INVALID, "set both certificate and private_key, or neither");
+    for (char *c = config->domain; *c; c++)
+        *c = g_ascii_tolower(*c);
+    if (!g_regex_match_simple("^[a-z0-9-]+(\\.[a-z0-9-]+)+$", config->domain, 0, 0))
+        return fail(error, STATUS_INVALID, "domain must be a name such as example.com, not \"%s\"",
+                    config->domain);
+    return true;
+}
+
+Config *config_load(const char *path, GError **error)
+{
+    g_autoptr(Config) config = g_new0(Config, 1);
+    for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
+        apply(config, &settings[i], settings[i].preset, NULL);
+    if (!g_file_test(path, G_FILE_TEST_EXISTS))
+        return g_steal_pointer(&config);
+
+    g_autofree char *text = NULL;
+    size_t size;
+    if (!g_file_get_contents(path, &text, &size, error))
+        return NULL;
+    if (!apply_text(config, text, size, error)) {
+        fail_context(error, "%s", path);
+        return NULL;
+    }
+    return g_steal_pointer(&config);
+}
+
+void config_free(Config *config)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
+        if (settings[i].kind == SETTING_TEXT)
+            g_free(G_STRUCT_MEMBER(char *, config, settings[i].offset));
+    g_free(config);
+}
+
+char *config_example(void)
+{
+    GString *text = g_string_new("# Changes apply after `space down` and `space up`.\n");
+    for (size_t i = 0; i < G_N_ELEMENTS(settings); i++) {
+        const Setting *setting = &settings[i];
+        if (i == 0 || !g_str_equal(setting->section, settings[i - 1].section))
+            g_string_append_printf(text, "\n[%s]\n", setting->section);
+        g_string_append_printf(text, "# %s\n#%s = %s\n", setting->help, setting->key,
+                               setting->preset);
+    }
+    return g_string_free(text, FALSE);
+}

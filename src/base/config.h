@@ -1,0 +1,31 @@
+/* The operator's settings, from space.conf. The table in config.c has defaults and ranges. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+typedef struct {
+    /* [api] */
+    char *listen;
+    char *domain;
+    char *certificate, *private_key; /* "" for a generated certificate */
+    bool expose_emulation;
+
+    /* [sandbox] */
+    unsigned cpus, memory_mib, disk_mib;
+    unsigned max_processes;
+    unsigned disk_mib_per_second, disk_operations_per_second;
+
+    /* [node] */
+    unsigned pool_size;
+    unsigned max_sandboxes;
+    unsigned memory_overcommit, cpu_overcommit;
+} Config;
+
+/* A missing file gives the defaults. An unknown or wrong setting is an error that names it. */
+Config *config_load(const char *path, GError **error);
+void config_free(Config *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Config, config_free)
+
+/* A file that explains each setting and changes none. */
+char *config_example(void);

@@ -1,0 +1,16 @@
+# These need only libc, so the guest daemon shares them.
+base_portable = files('buffer.c', 'status.c')
+
+base_libraries = [glib, libuv, openssl, seccomp]
+base = declare_dependency(
+  link_with: static_library('base', base_portable,
+    'config.c',
+    'error.c',
+    'fd.c',
+    'layout.c',
+    'log.c',
+    'loop.c',
+    'random.c',
+    'workers.c',
+    include_directories: includes, dependencies: base_libraries),
+  include_directories: includes, dependencies: base_libraries)

@@ -1,0 +1,97 @@
+#include "base/workers.h"
+
+struct Workers {
+    GThreadPool *pool;
+};
+
+typedef struct {
+    Callback work, done;
+    void *data;
+} Job;
+
+struct NameLock {
+    char *name;
+    GMutex mutex;
+    unsigned users;
+};
+
+static GMutex name_locks_mutex;
+static GHashTable *name_locks;
+
+static void run_job(void *item, void *unused)
+{
+    g_autofree Job *job = item;
+    job->work(job->data);
+    if (job->done)
+        loop_post(job->done, job->data);
+}
+
+Workers *workers_new(int threads)
+{
+    Workers *workers = g_new(Workers, 1);
+    /* Exclusive threads exist from the start, so no request pays for making one. */
+    workers->pool = g_thread_pool_new(run_job, NULL, threads, TRUE, NULL);
+    return workers;
+}
+
+void workers_run(Workers *workers, Callback work, Callback done, void *data)
+{
+    Job job = {work, done, data};
+    g_thread_pool_push(workers->pool, g_memdup2(&job, sizeof job), NULL);
+}
+
+unsigned workers_backlog(Workers *workers)
+{
+    return g_thread_pool_unprocessed(workers->pool);
+}
+
+void latch_open(Latch *latch)
+{
+    LOCK_MUTEX(&latch->mutex);
+    latch->open = true;
+    g_cond_broadcast(&latch->condition);
+}
+
+void latch_wait(Latch *latch)
+{
+    LOCK_MUTEX(&latch->mutex);
+    while (!latch->open)
+        g_cond_wait(&latch->condition, &latch->mutex);
+}
+
+void latch_clear(Latch *latch)
+{
+    g_cond_clear(&latch->condition);
+    g_mutex_clear(&latch->mutex);
+}
+
+NameLock *name_lock(const char *name)
+{
+    g_mutex_lock(&name_locks_mutex);
+    if (!name_locks)
+        name_locks = g_hash_table_new(g_str_hash, g_str_equal);
+    NameLock *lock = g_hash_table_lookup(name_locks, name);
+    if (!lock) {
+        lock = g_new0(NameLock, 1);
+        lock->name = g_strdup(name);
+        g_hash_table_insert(name_locks, lock->name, lock);
+    }
+    lock->users++;
+    g_mutex_unlock(&name_locks_mutex);
+
+    g_mutex_lock(&lock->mutex);
+    return lock;
+}
+
+void name_unlock(NameLock *lock)
+{
+    g_mutex_unlock(&lock->mutex);
+
+    LOCK_MUTEX(&name_locks_mutex);
+    if (--lock->users > 0)
+        return;
+    g_hash_table_remove(name_locks, lock->name);
+    g_mutex_clear(&lock->mutex);
+    g_free(lock->name);
+    g_free(lock);
+}

@@ -1,0 +1,89 @@
+/*
+ * The one HTTP stack: a server for HTTP/1.1 and HTTP/2, and a client, over any Transport.
+ *
+ * An exchange is one request and its response, seen from either side: a message comes in and one
+ * goes out, each with flow control. Handlers run only from the loop, never from inside a call made
+ * here. The owner ends with http_exchange_release(), from anywhere and exactly once.
+ */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+#include "base/transport.h"
+
+#define HTTP_MAX_HEAD_SIZE (64 * KIB)
+#define HTTP_UNKNOWN_LENGTH (-1)
+
+typedef struct {
+    const char *name; /* in lower case when received */
+    const char *value;
+} HttpHeader;
+
+typedef struct {
+    /* Of a request. `target` is the path and query as sent; `host` is Host or :authority. */
+    const char *method, *target, *host;
+    /* Of a response. */
+    unsigned status;
+    /* End-to-end only: never Host, Content-Length, or what belongs to one connection. */
+    const HttpHeader *headers;
+    size_t header_count;
+    int64_t length; /* of the body, or HTTP_UNKNOWN_LENGTH */
+    /* The protocol that a request asks to switch to, or a 101 switches to; else NULL. */
+    const char *upgrade;
+} HttpHead;
+
+/* The first value of the header, or NULL. `name` is in lower case. */
+const char *http_header(const HttpHead *head, const char *name);
+
+typedef struct HttpExchange HttpExchange;
+
+/* Every member is optional. */
+typedef struct {
+    /* For a client: the response has begun. */
+    void (*head)(HttpExchange *exchange, const HttpHead *head, void *data);
+    void (*body)(HttpExchange *exchange, Bytes bytes, void *data);
+    /* The incoming message is whole. */
+    void (*end)(HttpExchange *exchange, void *data);
+    /* http_congested() was true and is now false. */
+    void (*drained)(HttpExchange *exchange, void *data);
+    /* The peer went away or broke the protocol. Nothing follows; sending does nothing. */
+    void (*failed)(HttpExchange *exchange, const GError *error, void *data);
+} HttpHandler;
+
+void http_exchange_set_handler(HttpExchange *exchange, const HttpHandler *handler, void *data);
+
+/* The head that came in. Valid until the release. */
+const HttpHead *http_incoming(const HttpExchange *exchange);
+
+/* While paused, neither `body` nor `end` runs. An exchange starts reading. */
+void http_set_reading(HttpExchange *exchange, bool reading);
+
+/*
+ * A server's response. After a 101 for a request with `upgrade`, on both sides, the bodies are the
+ * raw bytes of the new protocol, and their ends are half-closes.
+ */
+void http_send_head(HttpExchange *exchange, const HttpHead *head);
+/* All that is sent in one turn of the loop goes out in one write. */
+void http_send_body(HttpExchange *exchange, Bytes bytes);
+void http_send_end(HttpExchange *exchange);
+/* While true, stop producing and wait for `drained`. */
+bool http_congested(const HttpExchange *exchange);
+
+/*
+ * Gives the exchange up; no handler runs afterwards. An outgoing message that was ended is still
+ * delivered. One that was not is broken off, so that the peer cannot take it for whole.
+ */
+void http_exchange_release(HttpExchange *exchange);
+
+/* A server's whole response, and the release. `content_type` may be NULL. */
+void http_respond(HttpExchange *exchange, unsigned status, const char *content_type, Bytes body);
+
+/*
+ * Gathers the incoming body, then calls `done` once; `body` is valid during the call. The error is
+ * STATUS_TOO_LARGE, as soon as that is known, or whatever failed. Replaces the handler, and leaves
+ * none. Until `done`, a release frees what was gathered.
+ */
+typedef void (*HttpBodyCallback)(HttpExchange *exchange, Bytes body, const GError *error,
+                                 void *data);
+void http_gather_body(HttpExchange *exchange, size_t limit, HttpBodyCallback done, void *data);
