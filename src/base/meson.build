@@ -5,6 +5,7 @@ base_libraries = [glib, libuv, openssl, seccomp]
 base = declare_dependency(
   link_with: static_library('base', base_portable,
     'config.c',
+    'confine.c',
     'error.c',
     'fd.c',
     'layout.c',
