@@ -4,6 +4,7 @@ base_portable = files('buffer.c', 'status.c')
 base_libraries = [glib, libuv, openssl, seccomp]
 base = declare_dependency(
   link_with: static_library('base', base_portable,
+    'certificate.c',
     'config.c',
     'confine.c',
     'error.c',
@@ -12,6 +13,9 @@ base = declare_dependency(
     'log.c',
     'loop.c',
     'random.c',
+    'socket.c',
+    'tls.c',
+    'tls_context.c',
     'workers.c',
     include_directories: includes, dependencies: base_libraries),
   include_directories: includes, dependencies: base_libraries)

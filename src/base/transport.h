@@ -23,6 +23,8 @@ typedef struct {
      * After an error nothing follows. The owner still closes the transport.
      */
     void (*ended)(const GError *error, void *data);
+    /* Optional. While paused: the peer has finished sending. Its last bytes and `ended` wait. */
+    void (*hung_up)(void *data);
 } TransportHandler;
 
 typedef struct {
