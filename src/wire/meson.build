@@ -1,8 +1,11 @@
 # These need only libc, so the guest daemon shares them.
-wire_portable = files('execution.c', 'guest.c', 'message.c')
+wire_portable = files('channel.c', 'execution.c', 'frame.c', 'guest.c', 'message.c', 'stream.c')
 
 wire = declare_dependency(
   link_with: static_library('wire', wire_portable,
+    'capability.c',
+    'link.c',
     'manager.c',
+    'node.c',
     dependencies: base),
   dependencies: base)

@@ -1,0 +1,19 @@
+/* What every part of the control plane shares. Set once, before the loop runs. */
+#pragma once
+
+#include "base/config.h"
+#include "base/workers.h"
+
+typedef struct {
+    const Config *config;
+    /* <domain>:<port>, as clients must write it. */
+    const char *public_domain;
+    /* The listener's own address, as text. */
+    const char *listen_address;
+    /* For work that waits only on the database. */
+    Workers *queries;
+    /* For work that waits on a node. */
+    Workers *operations;
+} Control;
+
+extern Control control;

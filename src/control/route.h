@@ -1,0 +1,38 @@
+/*
+ * What the control plane must know to let a request through to a sandbox, cached so that the
+ * database is not on a request's path. Belongs to the loop.
+ */
+#pragma once
+
+#include <glib.h>
+
+#include "wire/capability.h"
+
+#define MAX_HTTPS_PORTS 32
+
+typedef struct {
+    bool public_traffic; /* else a port needs the traffic token */
+    char host_mask[256]; /* unless empty, the Host that the guest sees; may hold ${PORT} */
+    uint16_t https_ports[MAX_HTTPS_PORTS]; /* those that speak TLS; 0 ends the list */
+} Ingress;
+
+/* Never changes; a newer one takes its place in the cache. */
+typedef struct {
+    Execution execution;
+    Ingress ingress;
+} Route;
+
+Route *route_ref(Route *route);
+void route_unref(Route *route);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Route, route_unref)
+
+/* Lends the route, or gives an error: STATUS_NO_SANDBOX if it cannot take requests. */
+typedef void (*RouteCallback)(Route *route, const GError *error, void *data);
+
+/* `sandbox` is any text. `done` runs exactly once, and at once if the route is cached. */
+void route_resolve(const char *sandbox, RouteCallback done, void *data);
+
+PortProtocol route_port_protocol(const Route *route, unsigned port);
+
+/* From a worker: the IDs of the sandboxes that run, newest first, as an array of strings. */
+GPtrArray *route_list_running(GError **error);
