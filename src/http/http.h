@@ -56,15 +56,21 @@ void http_exchange_set_handler(HttpExchange *exchange, const HttpHandler *handle
 /* The head that came in. Valid until the release. */
 const HttpHead *http_incoming(const HttpExchange *exchange);
 
-/* While paused, neither `body` nor `end` runs. An exchange starts reading. */
+/*
+ * While paused, neither `body` nor `end` runs. An exchange starts reading. While it has no handler,
+ * all that happens waits for one.
+ */
 void http_set_reading(HttpExchange *exchange, bool reading);
 
 /*
  * A server's response. After a 101 for a request with `upgrade`, on both sides, the bodies are the
- * raw bytes of the new protocol, and their ends are half-closes.
+ * raw bytes of the new protocol, and their ends are half-closes. So a server sees the `end` of such
+ * a request only after it has answered; http_gather_body() declines the upgrade. For a client, an
+ * http_send_end() before the 101 does not count. A head that is not valid fails the exchange, and
+ * so does a body that differs from its `length`.
  */
 void http_send_head(HttpExchange *exchange, const HttpHead *head);
-/* All that is sent in one turn of the loop goes out in one write. */
+/* The small pieces sent in one turn of the loop go out in one write. */
 void http_send_body(HttpExchange *exchange, Bytes bytes);
 void http_send_end(HttpExchange *exchange);
 /* While true, stop producing and wait for `drained`. */

@@ -5,13 +5,21 @@ if not llhttp.found()
   llhttp = declare_dependency(
     link_with: static_library('llhttp',
       '/usr/share/llhttp/api.c', '/usr/share/llhttp/http.c', '/usr/share/llhttp/llhttp.c',
-      include_directories: llhttp_includes, c_args: '-w'),
+      include_directories: llhttp_includes, c_args: ['-w', '-DLLHTTP_STRICT_MODE=1']),
     include_directories: llhttp_includes)
 endif
 
 http_libraries = [base, llhttp, dependency('libnghttp2')]
 http = declare_dependency(
   link_with: static_library('http',
+    'exchange.c',
+    'fetch.c',
+    'head.c',
+    'http1.c',
+    'http1_syntax.c',
+    'http2.c',
+    'multipart.c',
     'query.c',
+    'server.c',
     dependencies: http_libraries),
   dependencies: http_libraries)

@@ -1,0 +1,7 @@
+/* An HTTP/1.1 connection, in either role. Private to this library. */
+#pragma once
+
+#include "http/exchange.h"
+
+/* Takes `transport`, from which `first` was already read. */
+void http1_serve(Transport *transport, Bytes first, Service *service);

@@ -1,0 +1,7 @@
+/* A server's HTTP/2 connection. Private to this library. */
+#pragma once
+
+#include "http/exchange.h"
+
+/* Takes `transport`, from which `first` was already read. */
+void http2_serve(Transport *transport, Bytes first, Service *service);
