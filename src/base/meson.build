@@ -19,3 +19,5 @@ base = declare_dependency(
     'workers.c',
     include_directories: includes, dependencies: base_libraries),
   include_directories: includes, dependencies: base_libraries)
+
+unit_tests += {'confine': [base]}

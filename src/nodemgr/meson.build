@@ -16,3 +16,4 @@ nodemgr = declare_dependency(
   dependencies: nodemgr_libraries)
 
 programs += {'space-nodemgr': {'sources': files('main.c'), 'dependencies': [nodemgr]}}
+unit_tests += {'nodemgr': [nodemgr]}
