@@ -38,7 +38,6 @@ typedef struct {
 
 static unsigned slot;
 static char **node_arguments; /* RUNTIME_ID IMAGE_ID kvm|tcg */
-static Config *config;
 static Timer *log_timer, *clear_timer;
 static gint64 clear_deadline;
 static GError *clear_error;
@@ -127,7 +126,8 @@ static bool prepare_for_services(GError **error)
 
 static bool begin_run(GError **error)
 {
-    if (!(config = config_load(CONFIG_FILE, error)))
+    g_autoptr(Config) config = config_load(CONFIG_FILE, error);
+    if (!config)
         return false;
     request_set_certificate(config->certificate, config->private_key);
     return prepare_for_services(error) && services_run(error);

@@ -35,7 +35,7 @@ static const mode_t launch_fd_types[LAUNCH_FD_COUNT] = {
     [LAUNCH_FD_GATEWAY_SOCKET] = S_IFSOCK,
 };
 
-static const char *certificate_files[] = {"", ""};
+static char *certificate_files[2];
 
 static void call_clear(Call *call)
 {
@@ -93,7 +93,7 @@ static bool answer_certificate(Call *call, GError **error)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(certificate_files); i++) {
         const char *path = certificate_files[i];
-        if (!*path)
+        if (!path || !*path)
             return fail(error, STATUS_NOT_FOUND, CONFIG_FILE " names no certificate");
         /* A FIFO must not hold up the loop. */
         int fd = file_open(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, error);
@@ -154,8 +154,11 @@ static bool check_launch(const ManagerRequest *request, const FdList *fds, GErro
 
 void request_set_certificate(const char *chain, const char *private_key)
 {
-    certificate_files[0] = chain;
-    certificate_files[1] = private_key;
+    const char *paths[] = {chain, private_key};
+    for (size_t i = 0; i < G_N_ELEMENTS(paths); i++) {
+        g_free(certificate_files[i]);
+        certificate_files[i] = g_strdup(paths[i]);
+    }
 }
 
 bool request_check(unsigned asker, const ManagerRequest *request, size_t size, const FdList *fds,

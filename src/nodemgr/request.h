@@ -3,7 +3,7 @@
 
 #include "wire/manager.h"
 
-/* Names the operator's files for MANAGER_CERTIFICATE; "" if there are none. Borrows the paths. */
+/* Names the operator's files for MANAGER_CERTIFICATE; "" if there are none. */
 void request_set_certificate(const char *chain, const char *private_key);
 
 /* `asker` is USER_CONTROL or USER_NODE, and `size` that of the datagram. */

@@ -83,6 +83,13 @@ static void on_request(int events, void *data)
         disconnect(service);
 }
 
+/* For one that has only just started, and so dies at once. */
+static void end_child(pid_t pid)
+{
+    kill(pid, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+}
+
 static bool start(Service *service, GError **error)
 {
     service->started_at = g_get_monotonic_time();
@@ -107,7 +114,7 @@ static bool start(Service *service, GError **error)
     if (pid < 0)
         return false;
     if (!spawn_wait(&batch, error)) {
-        kill(pid, SIGKILL);
+        end_child(pid);
         return false;
     }
 
@@ -234,7 +241,12 @@ bool services_prepare(const ServicePlan *given, GError **error)
 
 bool services_run(GError **error)
 {
-    return start(&node, error) && start(&control, error);
+    if (!start(&node, error))
+        return false;
+    if (start(&control, error))
+        return true;
+    end_child(node.pid);
+    return false;
 }
 
 void services_save(void)

@@ -14,6 +14,7 @@ typedef struct {
 /* Call first. Also reaps every child of this process from then on. */
 bool services_prepare(const ServicePlan *plan, GError **error);
 
+/* Starts both, or neither. */
 bool services_run(GError **error);
 
 /* Stops both. The node saves its sandboxes first, and is started for that if it does not run. */
