@@ -22,6 +22,14 @@
 #define LINK_AUTHORITY_FILE "link-authority.pem"    /* of both ends of the node protocol */
 #define CAPABILITY_PUBLIC_KEY_FILE "capability.pub" /* Ed25519, PEM */
 
+/* Owned by root, and of no use to the services. */
+#define RECORD_FILE "installation"
+#define API_KEY_FILE "api.key"                 /* the one that `space env` prints */
+#define AUTHORITY_NAMES_FILE "authority.names" /* all that the public authority may vouch for */
+#define AUTHORITY_BUNDLE_FILE "authority-bundle.pem" /* the system's authorities and that one */
+#define SAVED_MARKER_FILE "saved" /* made by a node manager that has saved and stopped everything \
+                                   */
+
 /* Owned by the control plane's user, mode 0700. An identity is a PEM key and certificate. */
 #define CONTROL_DIR "control"
 #define DATABASE_FILE CONTROL_DIR "/space.db"

@@ -1,0 +1,157 @@
+/* In each group of files one is written last, so its presence shows that the group is whole. */
+#include "cli/keys.h"
+
+#include <openssl/pem.h>
+#include <unistd.h>
+
+#include "base/certificate.h"
+#include "base/error.h"
+#include "base/layout.h"
+#include "base/random.h"
+#include "cli/files.h"
+#include "cli/tool.h"
+
+/* Nothing renews these, and none is of use beyond its installation. */
+#define LIFETIME_DAYS (30 * 365)
+
+static bool save_public(const Installation *installation, const char *name, Bytes contents,
+                        GError **error)
+{
+    g_autofree char *path = installation_path(installation, name);
+    return file_replace(path, contents, ROOT_USER, 0644, error);
+}
+
+static bool save_secret(const Installation *installation, const char *name, unsigned user,
+                        Bytes contents, GError **error)
+{
+    g_autofree char *path = installation_path(installation, name);
+    return file_replace(path, contents, layout_user(installation->slot, user), 0600, error);
+}
+
+static Bytes bio_bytes(BIO *bio)
+{
+    char *text = NULL;
+    long size = BIO_get_mem_data(bio, &text);
+    return BYTES(text, (size_t)size);
+}
+
+static bool save_identity(const Installation *installation, const char *name, unsigned user,
+                          const Identity *identity, GError **error)
+{
+    g_autofree char *path = installation_path(installation, name);
+    uid_t owner = layout_user(installation->slot, user);
+    return identity_save(identity, path, error) &&
+           (lchown(path, owner, owner) == 0 || fail_errno(error, "cannot hand over %s", path));
+}
+
+static bool save_certificate(const Installation *installation, const char *name,
+                             const Identity *identity, GError **error)
+{
+    g_autofree char *path = installation_path(installation, name);
+    return identity_save_certificate(identity, path, error);
+}
+
+static bool ensure_token_key(const Installation *installation, GError **error)
+{
+    if (installation_has(installation, TOKEN_KEY_FILE))
+        return true;
+    uint8_t key[TOKEN_KEY_SIZE];
+    random_fill(key, sizeof key);
+    return save_secret(installation, TOKEN_KEY_FILE, USER_CONTROL, BYTES(key, sizeof key), error);
+}
+
+static bool ensure_capability_key(const Installation *installation, GError **error)
+{
+    if (installation_has(installation, CAPABILITY_KEY_FILE) &&
+        installation_has(installation, CAPABILITY_PUBLIC_KEY_FILE))
+        return true;
+    unlinkat(installation->fd, CAPABILITY_PUBLIC_KEY_FILE, 0);
+
+    g_autoptr(EVP_PKEY) key = EVP_PKEY_Q_keygen(NULL, NULL, "ED25519");
+    g_autoptr(BIO) secret = BIO_new(BIO_s_secmem());
+    g_autoptr(BIO) public = BIO_new(BIO_s_mem());
+    if (!key || !PEM_write_bio_PrivateKey(secret, key, NULL, NULL, 0, NULL, NULL) ||
+        !PEM_write_bio_PUBKEY(public, key))
+        return fail_openssl(error, "cannot make the capability key");
+    return save_secret(installation, CAPABILITY_KEY_FILE, USER_CONTROL, bio_bytes(secret), error) &&
+           save_public(installation, CAPABILITY_PUBLIC_KEY_FILE, bio_bytes(public), error);
+}
+
+/* The authority's key is not kept: with it, either end could pose as the other. */
+static bool ensure_link(const Installation *installation, GError **error)
+{
+    static const struct {
+        const char *file, *name;
+        unsigned user;
+    } ends[] = {
+        {CONTROL_IDENTITY_FILE, CONTROL_LINK_NAME, USER_CONTROL},
+        {NODE_IDENTITY_FILE, LOCAL_NODE_NAME, USER_NODE},
+    };
+    bool whole = installation_has(installation, LINK_AUTHORITY_FILE);
+    for (size_t i = 0; i < G_N_ELEMENTS(ends); i++)
+        whole = whole && installation_has(installation, ends[i].file);
+    if (whole)
+        return true;
+    unlinkat(installation->fd, LINK_AUTHORITY_FILE, 0);
+
+    g_autoptr(Identity) authority =
+        identity_new_authority("Space node link", NULL, LIFETIME_DAYS, error);
+    if (!authority)
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(ends); i++) {
+        g_autoptr(Identity) end =
+            identity_issue(authority, ARGUMENTS(ends[i].name), LIFETIME_DAYS, error);
+        if (!end || !save_identity(installation, ends[i].file, ends[i].user, end, error))
+            return false;
+    }
+    return save_certificate(installation, LINK_AUTHORITY_FILE, authority, error);
+}
+
+static char *read_text(const Installation *installation, const char *name, GError **error)
+{
+    g_autofree char *path = installation_path(installation, name);
+    char *text;
+    return g_file_get_contents(path, &text, NULL, error) ? text : NULL;
+}
+
+static bool ensure_public_authority(const Installation *installation, const char *const *names,
+                                    GError **error)
+{
+    g_autofree char *wanted = g_strjoinv("\n", (char **)names);
+    g_autofree char *present = read_text(installation, AUTHORITY_NAMES_FILE, NULL);
+    if (g_strcmp0(present, wanted) == 0 && installation_has(installation, PUBLIC_AUTHORITY_FILE) &&
+        installation_has(installation, PUBLIC_AUTHORITY_IDENTITY_FILE))
+        return true;
+    unlinkat(installation->fd, AUTHORITY_NAMES_FILE, 0);
+
+    /* Clients find an authority by its title, and may trust several installations. */
+    g_autofree char *title = g_strdup_printf("Space local authority %08x", (unsigned)random_id());
+    g_autoptr(Identity) authority = identity_new_authority(title, names, LIFETIME_DAYS, error);
+    return authority &&
+           save_identity(installation, PUBLIC_AUTHORITY_IDENTITY_FILE, USER_CONTROL, authority,
+                         error) &&
+           save_certificate(installation, PUBLIC_AUTHORITY_FILE, authority, error) &&
+           save_public(installation, AUTHORITY_NAMES_FILE, bytes_of_text(wanted), error);
+}
+
+/* SSL_CERT_FILE replaces the system's authorities, so the file must hold them too. */
+static bool write_bundle(const Installation *installation, GError **error)
+{
+    g_autofree char *ours = read_text(installation, PUBLIC_AUTHORITY_FILE, error);
+    g_autofree char *system = NULL;
+    if (!ours || !g_file_get_contents(SYSTEM_AUTHORITIES, &system, NULL, error))
+        return false;
+    g_autofree char *bundle = g_strconcat(ours, system, NULL);
+    return save_public(installation, AUTHORITY_BUNDLE_FILE, bytes_of_text(bundle), error);
+}
+
+bool keys_ensure(const Installation *installation, const Config *config, const Address *address,
+                 GError **error)
+{
+    const char *names[] = {config->domain, "localhost", "127.0.0.1", "::1", NULL, NULL};
+    if (!g_strv_contains(names, address->host))
+        names[G_N_ELEMENTS(names) - 2] = address->host;
+    return ensure_token_key(installation, error) && ensure_capability_key(installation, error) &&
+           ensure_link(installation, error) &&
+           ensure_public_authority(installation, names, error) && write_bundle(installation, error);
+}

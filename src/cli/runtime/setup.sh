@@ -1,0 +1,26 @@
+#!/bin/sh
+# Picks from the unpacked packages what belongs in a VMM's jail: QEMU, the libraries that it loads,
+# its x86 firmware, and the guest's kernel. Runs at their top, and fills the new folder ../tree.
+set -eu
+
+vmm=/usr/bin/qemu-system-x86_64
+loader=/lib64/ld-linux-x86-64.so.2
+tree=../tree
+
+mkdir -p $tree/boot $tree/dev $tree/proc $tree/usr/lib $tree/usr/lib64
+for root in . $tree; do
+    ln -sfT usr/lib $root/lib
+    ln -sfT usr/lib64 $root/lib64
+done
+
+libraries=$(chroot . $loader --list $vmm | sed -n 's|.* => /\(usr/\)\?\(lib/[^ ]*\) .*|usr/\2|p')
+# The C library loads libgcc_s by itself when a thread exits.
+# shellcheck disable=SC2086
+cp --recursive --dereference --parents .$vmm ./usr$loader $libraries \
+    usr/lib/x86_64-linux-gnu/libgcc_s.so.1 usr/lib/modules \
+    usr/share/qemu/kvmvapic.bin usr/share/qemu/linuxboot_dma.bin usr/share/qemu/pvh.bin \
+    usr/share/qemu/qboot.rom usr/share/seabios/bios*.bin $tree
+cp boot/vmlinuz-* $tree/boot/vmlinuz
+chmod -R a-s,a+rX,go-w $tree
+
+chroot $tree $vmm --version
