@@ -27,8 +27,7 @@
 #define API_KEY_FILE "api.key"                 /* the one that `space env` prints */
 #define AUTHORITY_NAMES_FILE "authority.names" /* all that the public authority may vouch for */
 #define AUTHORITY_BUNDLE_FILE "authority-bundle.pem" /* the system's authorities and that one */
-#define SAVED_MARKER_FILE "saved" /* made by a node manager that has saved and stopped everything \
-                                   */
+#define SAVED_MARKER_FILE "saved" /* left by a node manager that stopped with nothing unsaved */
 
 /* Owned by the control plane's user, mode 0700. An identity is a PEM key and certificate. */
 #define CONTROL_DIR "control"

@@ -1,8 +1,5 @@
 #include "cli/provision.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -16,7 +13,6 @@
 
 #define GUEST_PROGRAM "space-guest"
 #define BY_ROOT (-1)
-#define LOG_ROTATION_SIZE ((off_t)(16 * MIB))
 
 static const char *const programs[] = {
     "space-nodemgr", "space-node", "space-control", "space-bridge", "space-gateway", GUEST_PROGRAM,
@@ -75,11 +71,7 @@ static bool ensure_config(const Installation *installation, GError **error)
 static bool ensure_log(const Installation *installation, GError **error)
 {
     g_autofree char *path = installation_path(installation, LOG_FILE);
-    struct stat status;
-    if (stat(path, &status) == 0 && status.st_size < LOG_ROTATION_SIZE)
-        return true;
-    renameat(installation->fd, LOG_FILE, installation->fd, LOG_FILE ".old");
-    return file_replace(path, NO_BYTES, ROOT_USER, 0600, error);
+    return file_exists(path) || file_replace(path, NO_BYTES, ROOT_USER, 0600, error);
 }
 
 static bool copy_programs(const Installation *installation, GError **error)

@@ -32,13 +32,21 @@ bool slot_is_foreign(const Installation *installation)
     return holder != NULL;
 }
 
+/* As it has if a folder was deleted while its installation ran. */
+static bool has_cgroup(unsigned slot)
+{
+    g_autofree char *unified = g_strdup_printf("/sys/fs/cgroup/space-%u", slot);
+    g_autofree char *legacy = g_strdup_printf("/sys/fs/cgroup/pids/space-%u", slot);
+    return file_exists(unified) || file_exists(legacy);
+}
+
 /* Starts from a hash of the path, so that slots seldom collide even if the links are lost. */
 static bool choose(Installation *installation, GError **error)
 {
     unsigned first = g_str_hash(installation->dir) % SLOT_COUNT;
     for (unsigned i = 0; i < SLOT_COUNT; i++) {
         installation->slot = (first + i) % SLOT_COUNT;
-        if (!slot_is_foreign(installation))
+        if (!slot_is_foreign(installation) && !has_cgroup(installation->slot))
             return true;
     }
     return fail(error, STATUS_EXHAUSTED, "this host already has %d installations", SLOT_COUNT);

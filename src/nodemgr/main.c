@@ -215,7 +215,11 @@ static bool manage(const Command *command, GError **error)
     }
     if (services_failed_to_save())
         return fail(error, STATUS_INTERNAL, "the node did not save its sandboxes");
-    return true;
+    if (command->begin == begin_discard)
+        return true;
+    /* `space down` is not this process's parent, and cannot see how it exits. */
+    auto_fd int marker = file_open(AT_FDCWD, SAVED_MARKER_FILE, O_WRONLY | O_CREAT, error);
+    return marker >= 0;
 }
 
 int main(int argc, char **argv)
