@@ -36,6 +36,7 @@ static const Rule descriptor_rules[] = {
 
     /* Taking, identifying, tuning and ending connections. */
     {ALLOW(accept4)},
+    {ALLOW(getpeername)},
     {ALLOW(getsockopt)},
     {ALLOW(setsockopt)},
     {ALLOW(shutdown)},
