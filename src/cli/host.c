@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/layout.h"
 
 bool host_check_root(GError **error)
 {
@@ -31,6 +32,20 @@ bool host_check_kvm(GError **error)
     if (machine < 0)
         return fail_errno(error, "/dev/kvm cannot create a VM");
     return true;
+}
+
+const char *host_choose_accelerator(const Config *config, const Address *address, GError **error)
+{
+    g_autoptr(GError) reason = NULL;
+    if (host_check_kvm(&reason))
+        return "kvm";
+    if (address->loopback || config->expose_emulation)
+        return "tcg";
+    fail(error, STATUS_FORBIDDEN,
+         "refusing to listen on %s without KVM (%s): emulation is no security boundary. Listen on "
+         "loopback, or set expose_emulation = true under [api] in " CONFIG_FILE,
+         address->host, reason->message);
+    return NULL;
 }
 
 const char *host_describe_accelerator(const char *accelerator)

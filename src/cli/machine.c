@@ -40,20 +40,6 @@ static int bind_listener(const Installation *installation, Address *address, GEr
     return address_listen(address, error);
 }
 
-static const char *choose_accelerator(const Config *config, const Address *address, GError **error)
-{
-    g_autoptr(GError) reason = NULL;
-    if (host_check_kvm(&reason))
-        return "kvm";
-    if (address->loopback || config->expose_emulation)
-        return "tcg";
-    fail(error, STATUS_FORBIDDEN,
-         "refusing to listen on %s without KVM (%s): emulation is no security boundary. Listen on "
-         "loopback, or set expose_emulation = true under [api] in " CONFIG_FILE,
-         address->host, reason->message);
-    return NULL;
-}
-
 /* Returns the listener, or -1. The quick checks come before the long work. */
 static int prepare(Installation *installation, const char *listen, GError **error)
 {
@@ -61,7 +47,7 @@ static int prepare(Installation *installation, const char *listen, GError **erro
     g_autoptr(Config) config = installation_config(installation->dir, error);
     if (!config || !address_parse(&address, listen ? listen : config->listen, error))
         return -1;
-    const char *accelerator = choose_accelerator(config, &address, error);
+    const char *accelerator = host_choose_accelerator(config, &address, error);
     if (!accelerator || !tool_check_all(error) || !provision_check_programs(error))
         return -1;
     auto_fd int listener = bind_listener(installation, &address, error);

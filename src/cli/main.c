@@ -28,6 +28,12 @@ static const Subcommand subcommands[] = {
      "The next `space up` boots each sandbox from its disk. " CACHE_DIR " always stays."},
     {"env", command_env, NULL, "Print the variables that point E2B's SDKs at Space",
      "Use it as: eval \"$(sudo space env)\""},
+    {"run", command_run, "-- COMMAND [ARGUMENT...]", "Run one command in a fresh sandbox",
+     "Passes on the command's input, output and exit status, then kills the sandbox.\n"
+     "Without --dir, it uses the variables of `space env` if they are set, and needs no root.\n"
+     "Its own exit statuses: 124 timed out, 125 Space failed, 126 not executable, 127 not found."},
+    {"doctor", command_doctor, NULL, "Show what this machine lacks, and how to mend it",
+     "Fails only if Space cannot run."},
     {"key", command_key, "create --tenant NAME", "Print a new API key",
      "A tenant sees only its own sandboxes. Space keeps only a hash of the key."},
     {"prepare", command_prepare, NULL, "Build the runtime and the base image, and start nothing",

@@ -8,6 +8,18 @@ const char *reply_text(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+static Status status_of(unsigned http_status)
+{
+    if (http_status == 404)
+        return STATUS_NOT_FOUND;
+    return http_status >= 400 && http_status <= 500 ? STATUS_CONFLICT : STATUS_UNAVAILABLE;
+}
+
+bool reply_is_refusal(const GError *error)
+{
+    return error_status(error) == STATUS_NOT_FOUND || error_status(error) == STATUS_CONFLICT;
+}
+
 json_t *reply_parse(unsigned http_status, Bytes body, GError **error)
 {
     g_autoptr(json_t) reply =
@@ -16,7 +28,7 @@ json_t *reply_parse(unsigned http_status, Bytes body, GError **error)
         return g_steal_pointer(&reply);
 
     const char *message = reply_text(reply, "message");
-    fail(error, http_status == 404 ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE, "%s (HTTP %u)",
-         *message ? message : "unexpected reply", http_status);
+    fail(error, status_of(http_status), "%s (HTTP %u)", *message ? message : "unexpected reply",
+         http_status);
     return NULL;
 }

@@ -9,8 +9,8 @@ tree=../tree
 
 mkdir -p $tree/boot $tree/dev $tree/proc $tree/usr/lib $tree/usr/lib64
 for root in . $tree; do
-    ln -sfT usr/lib $root/lib
-    ln -sfT usr/lib64 $root/lib64
+    ln -sfT usr/lib "$root/lib"
+    ln -sfT usr/lib64 "$root/lib64"
 done
 
 libraries=$(chroot . $loader --list $vmm | sed -n 's|.* => /\(usr/\)\?\(lib/[^ ]*\) .*|usr/\2|p')

@@ -1,0 +1,32 @@
+# A thin front for Meson. `make` needs the packages that `sudo make deps` installs.
+
+BUILD = build
+SPACE = $(BUILD)/space
+
+# Under sudo, the checkout's owner builds, so that a later plain `make` can still write there.
+OWNER = $(shell stat -c %u $(firstword $(wildcard $(BUILD)) .))
+ifeq ($(shell id -u):$(OWNER),0:$(SUDO_UID))
+AS_OWNER = setpriv --reuid $(SUDO_UID) --regid $(SUDO_GID) --init-groups --reset-env
+endif
+
+.PHONY: all deps quickstart clean
+
+all: $(BUILD)/build.ninja
+	$(AS_OWNER) ninja -C $(BUILD)
+
+$(BUILD)/build.ninja:
+	@command -v meson >/dev/null || { echo 'meson is missing; run `sudo make deps`' >&2; exit 1; }
+	$(AS_OWNER) meson setup $(BUILD)
+
+deps:
+	scripts/deps build
+
+quickstart: deps
+	$(MAKE) --no-print-directory all
+	$(SPACE) up --detach
+	env -u E2B_API_URL $(SPACE) run -- python3 -c 'print("Hello from a sandbox:", 6 * 7)' </dev/null
+	@echo "To point E2B's SDKs at Space, set these variables:"
+	@$(SPACE) env
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-*/
