@@ -21,3 +21,4 @@ base = declare_dependency(
   include_directories: includes, dependencies: base_libraries)
 
 unit_tests += {'confine': [base]}
+unit_tests += {'transport': [base]}

@@ -23,3 +23,5 @@ http = declare_dependency(
     'server.c',
     dependencies: http_libraries),
   dependencies: http_libraries)
+
+unit_tests += {'form': [http], 'http1': [http], 'http2': [http], 'http_server': [http]}
