@@ -140,7 +140,7 @@ static void report_failure(void *data)
         continue;
     if (!self->silent) {
         g_autoptr(GError) error = NULL;
-        fail(&error, STATUS_DISCONNECTED, "the connection failed: %s", g_strerror(self->error));
+        fail(&error, STATUS_DISCONNECTED, "the connection failed: %s", strerror(self->error));
         self->silent = true;
         self->transport.handler->ended(error, self->transport.data);
     }

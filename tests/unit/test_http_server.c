@@ -155,12 +155,13 @@ int main(int argc, char **argv)
     g_autoptr(Identity) identity = identity_issue(authority, names, 1, NULL);
     g_assert_true(identity_save_certificate(authority, "authority.pem", NULL));
     context = tls_server_context_for(identity, NULL);
-    g_autoptr(HttpServer) server =
+    HttpServer *server =
         http_server_new(listen_on_loopback(), &(HttpServerOptions){on_request, lend_context});
 
     g_test_add_func("/http-server/curl", test_curl);
     g_test_add_func("/http-server/fetch", test_fetch);
     int result = g_test_run();
+    http_server_free(server);
     g_unlink("authority.pem");
     g_rmdir(folder);
     return result;

@@ -201,7 +201,7 @@ static void test_listener_without_descriptors(void)
 {
     int count = 0, fd = fd_bind_unix("socket", NULL);
     g_assert_no_errno(listen(fd, 1));
-    g_autoptr(Listener) listener = listener_new(fd, count_accepted, &count);
+    Listener *listener = listener_new(fd, count_accepted, &count);
     auto_fd int client = fd_connect_unix("socket", NULL);
     g_assert_cmpint(client, >=, 0);
     g_unlink("socket");
@@ -213,6 +213,7 @@ static void test_listener_without_descriptors(void)
     g_assert_no_errno(setrlimit(RLIMIT_NOFILE, &usual));
     g_assert_cmpint(count, ==, 0);
     RUN_UNTIL(count == 1);
+    listener_free(listener);
 }
 
 int main(int argc, char **argv)
