@@ -1,0 +1,100 @@
+#include "guest/cgroup.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+
+#include "guest/journal.h"
+#include "guest/kernel.h"
+#include "guest/loop.h"
+
+#define MEMORY_RESERVE (24 * MIB)
+#define RESCUE_PROCESSES "64"
+#define FREEZE_LIMIT_MS 10000
+/* The kernel spaces its notifications 10 ms apart, so look in between too. */
+#define FREEZE_CHECK_MS 1
+
+static struct {
+    const char *path;
+    int folder, freezer;
+} cgroups[] = {
+    [CGROUP_WORKLOAD] = {"workload"},
+    [CGROUP_MAIN] = {"workload/main"},
+    [CGROUP_RESCUE] = {"workload/rescue"},
+    [CGROUP_REHEARSAL] = {"rehearsal"},
+};
+
+static int process_limit_fd, events_fd, cpu_fd;
+static uint32_t process_limit;
+
+static uint64_t workload_memory(void)
+{
+    char text[256];
+    auto_close int fd = kernel_open(AT_FDCWD, "/proc/meminfo", O_RDONLY);
+    uint64_t available = KIB * kernel_number(kernel_read(fd, text, sizeof text), "MemAvailable:");
+    /* The kernel's own needs grow with the memory. */
+    uint64_t reserve = MEMORY_RESERVE + available / 100;
+    return available > 2 * reserve ? available - reserve : available / 2;
+}
+
+void cgroup_init(void)
+{
+    auto_close int root = kernel_open(AT_FDCWD, "/sys/fs/cgroup", O_DIRECTORY);
+    /* With "cpu", a thousand busy processes weigh no more than the daemon. */
+    kernel_set(root, "cgroup.subtree_control", "+cpu +memory +pids");
+    for (size_t i = 0; i < COUNT_OF(cgroups); i++) {
+        mkdirat(root, cgroups[i].path, 0755);
+        cgroups[i].folder = kernel_open(root, cgroups[i].path, O_DIRECTORY);
+        cgroups[i].freezer = kernel_open(cgroups[i].folder, "cgroup.freeze", O_WRONLY);
+    }
+
+    int workload = cgroups[CGROUP_WORKLOAD].folder;
+    kernel_set(workload, "cgroup.subtree_control", "+pids");
+    kernel_set(workload, "memory.max", NUMBER_TEXT(workload_memory()));
+    kernel_set(workload, "cgroup.freeze", "1");
+    kernel_set(cgroups[CGROUP_RESCUE].folder, "pids.max", RESCUE_PROCESSES);
+    process_limit_fd = kernel_open(cgroups[CGROUP_MAIN].folder, "pids.max", O_WRONLY);
+    events_fd = kernel_open(workload, "cgroup.events", O_RDONLY);
+    cpu_fd = kernel_open(workload, "cpu.stat", O_RDONLY);
+}
+
+int cgroup_descriptor(Cgroup cgroup)
+{
+    return cgroups[cgroup].folder;
+}
+
+bool cgroup_limit_processes(uint32_t limit, Failure *failure)
+{
+    if (limit == process_limit)
+        return true;
+    if (!kernel_write(process_limit_fd, limit ? NUMBER_TEXT(limit) : "max"))
+        return failure_from_errno(failure, "cannot limit the processes to %u", limit);
+    process_limit = limit;
+    return true;
+}
+
+bool cgroup_set_frozen(Cgroup cgroup, bool frozen, Failure *failure)
+{
+    return kernel_write(cgroups[cgroup].freezer, frozen ? "1" : "0") ||
+           failure_from_errno(failure, "cannot %s the processes", frozen ? "freeze" : "thaw");
+}
+
+bool cgroup_wait_frozen(Failure *failure)
+{
+    char text[64];
+    uint64_t deadline = loop_now() + FREEZE_LIMIT_MS;
+    while (!kernel_number(kernel_read(events_fd, text, sizeof text), "frozen")) {
+        if (loop_now() > deadline)
+            return failure_set(failure, STATUS_TIMEOUT,
+                               "a process is stuck in the kernel, and did not freeze within %d s",
+                               FREEZE_LIMIT_MS / 1000);
+        poll(&(struct pollfd){events_fd, POLLPRI}, 1, FREEZE_CHECK_MS);
+    }
+    return true;
+}
+
+uint64_t cgroup_cpu_us(void)
+{
+    char text[64];
+    return kernel_number(kernel_read(cpu_fd, text, sizeof text), "usage_usec");
+}

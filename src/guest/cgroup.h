@@ -1,0 +1,31 @@
+/*
+ * Where processes live. The daemon stays in the root cgroup, outside every limit.
+ *
+ *   workload        frozen and thawed as one; has all memory but the daemon's reserve
+ *     main          has the process limit
+ *     rescue        takes a command that `main` has no room for, so that it can clean up
+ *   rehearsal       warm-up commands, while the workload stays frozen
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "guest/failure.h"
+
+typedef enum {
+    CGROUP_WORKLOAD,
+    CGROUP_MAIN,
+    CGROUP_RESCUE,
+    CGROUP_REHEARSAL,
+} Cgroup;
+
+/* The workload starts frozen. Dies on failure. */
+void cgroup_init(void);
+int cgroup_descriptor(Cgroup cgroup);
+
+/* 0 is no limit. */
+bool cgroup_limit_processes(uint32_t limit, Failure *failure);
+bool cgroup_set_frozen(Cgroup cgroup, bool frozen, Failure *failure);
+/* Blocks until every process of the workload has stopped, within a time limit. */
+bool cgroup_wait_frozen(Failure *failure);
+uint64_t cgroup_cpu_us(void);
