@@ -10,6 +10,16 @@ control = declare_dependency(
     'public_tls.c',
 
     'e2b/address.c',
+    'e2b/download.c',
+    'e2b/entry.c',
+    'e2b/envd.c',
     'e2b/error.c',
+    'e2b/filesystem.c',
+    'e2b/process.c',
+    'e2b/protojson.c',
+    'e2b/reply.c',
+    'e2b/rpc.c',
+    'e2b/signature.c',
+    'e2b/upload.c',
     dependencies: control_libraries),
   dependencies: control_libraries)

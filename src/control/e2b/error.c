@@ -44,5 +44,5 @@ void e2b_refuse_missing_sandbox(HttpExchange *exchange, const char *sandbox)
 {
     g_autoptr(json_t) error = describe(502, "The sandbox was not found");
     json_object_set_new(error, "sandboxId", json_text(sandbox));
-    json_respond(exchange, 502, error, NULL);
+    json_respond(exchange, 502, error, &(HttpHeader){"access-control-allow-origin", "*"});
 }
