@@ -1,6 +1,8 @@
 # A thin front for Meson. `make` needs the packages that `sudo make deps` installs.
 
+# For instance: make test BUILD=build-asan MESON_FLAGS=-Db_sanitize=address,undefined
 BUILD = build
+MESON_FLAGS =
 SPACE = $(BUILD)/space
 
 # Under sudo, the checkout's owner builds, so that a later plain `make` can still write there.
@@ -9,14 +11,14 @@ ifeq ($(shell id -u):$(OWNER),0:$(SUDO_UID))
 AS_OWNER = setpriv --reuid $(SUDO_UID) --regid $(SUDO_GID) --init-groups --reset-env
 endif
 
-.PHONY: all deps quickstart clean
+.PHONY: all deps quickstart test test-all clean
 
 all: $(BUILD)/build.ninja
 	$(AS_OWNER) ninja -C $(BUILD)
 
 $(BUILD)/build.ninja:
 	@command -v meson >/dev/null || { echo 'meson is missing; run `sudo make deps`' >&2; exit 1; }
-	$(AS_OWNER) meson setup $(BUILD)
+	$(AS_OWNER) meson setup $(BUILD) $(MESON_FLAGS)
 
 deps:
 	scripts/deps build
@@ -27,6 +29,17 @@ quickstart: deps
 	env -u E2B_API_URL $(SPACE) run -- python3 -c 'print("Hello from a sandbox:", 6 * 7)' </dev/null
 	@echo "To point E2B's SDKs at Space, set these variables:"
 	@$(SPACE) env
+
+# The unit tests' log has a name of its own, since root writes it.
+test:
+	scripts/deps build test
+	$(MAKE) --no-print-directory all
+	$(AS_OWNER) ninja -C $(BUILD) meson-test-prereq
+	scripts/offline meson test -C $(BUILD) --no-rebuild --print-errorlogs --logbase root
+	SPACE_BUILD=$(BUILD) scripts/test-e2e
+
+test-all: test
+	SPACE_BUILD=$(BUILD) scripts/test-e2e --newest
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-*/

@@ -40,7 +40,7 @@ async function runTests(shared) {
     testNamePatterns: values.name,
   })
   const counted = (event) => event.details.type !== 'suite' && !event.skip
-  events.on('test:pass', (event) => counts.passed += counted(event))
+  events.on('test:pass', (event) => (counts.passed += counted(event)))
   events.on('test:fail', () => counts.failed++)
   await pipeline(events, spec(), process.stdout, { end: false })
 }
@@ -60,13 +60,11 @@ fs.chmodSync(folder, 0o755)
 process.env.SPACE_TEST_FOLDER = folder
 
 await runTests(Installation.create(SHARED_CONFIG)).catch(fail)
-if (stop.signal.aborted)
-  fail(stop.signal.reason)
+if (stop.signal.aborted) fail(stop.signal.reason)
 
 for (const name of fs.readdirSync(folder)) {
   const installation = new Installation(path.join(folder, name))
-  if (counts.failed > 0)
-    console.error(installation.logExcerpt())
+  if (counts.failed > 0) console.error(installation.logTail())
   await installation.remove().catch(fail)
 }
 await fs.promises.rmdir(folder).catch(fail)

@@ -9,16 +9,19 @@ import { buffer } from 'node:stream/consumers'
  */
 export function open(installation, target, { body, tls, ...options } = {}) {
   return new Promise((resolve, reject) => {
-    (tls ? https : http)
-      .request({
-        host: '127.0.0.1',
-        port: installation.port,
-        path: target.replace(/^https?:\/\/[^/]+/, ''),
-        method: body === undefined ? 'GET' : 'POST',
-        agent: false,
-        ...tls,
-        ...options,
-      }, resolve)
+    ;(tls ? https : http)
+      .request(
+        {
+          host: '127.0.0.1',
+          port: installation.port,
+          path: target.replace(/^https?:\/\/[^/]+/, ''),
+          method: body === undefined ? 'GET' : 'POST',
+          agent: false,
+          ...tls,
+          ...options,
+        },
+        resolve,
+      )
       .on('error', reject)
       .end(body)
   })

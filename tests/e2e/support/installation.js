@@ -5,9 +5,9 @@ import fs from 'node:fs'
 import path from 'node:path'
 import { promisify } from 'node:util'
 
-const LOG_TAIL_LINES = 60
-const TROUBLE
-  = /Sanitizer|runtime error:|-CRITICAL|[Aa]ssertion.* failed|died of signal|exited with status/
+const EXCERPT_LINES = 60
+const TROUBLE =
+  /Sanitizer|runtime error:|-CRITICAL|[Aa]ssertion.* failed|died of signal|exited with status/
 
 export function fromRunner(name) {
   assert(process.env[name], `${name} is not set: run the tests with scripts/test-e2e`)
@@ -86,25 +86,29 @@ export class Installation {
     }
   }
 
-  log() {
-    const file = path.join(this.dir, 'space.log')
-    return fs.existsSync(file) ? fs.readFileSync(file, 'utf8') : ''
+  get logFile() {
+    return path.join(this.dir, 'space.log')
   }
 
-  /** The last lines of the log, or those from `start` on. */
-  logExcerpt(start = -LOG_TAIL_LINES) {
-    const lines = this.log().split('\n').slice(start).slice(0, LOG_TAIL_LINES)
-    return `--- ${this.dir}/space.log\n${lines.join('\n')}`
+  log() {
+    return fs.existsSync(this.logFile) ? fs.readFileSync(this.logFile, 'utf8') : ''
+  }
+
+  logTail() {
+    return [`--- ${this.logFile}`, ...this.log().split('\n').slice(-EXCERPT_LINES)].join('\n')
   }
 
   /** Purges it, and rejects if its log shows a crash or a sanitizer's report. */
   async remove() {
-    if (!fs.existsSync(this.dir))
-      return
-    const first = this.log().split('\n')
-      .findIndex((line) => TROUBLE.test(line) && !this.expectedTrouble?.test(line))
-    const excerpt = this.logExcerpt(Math.max(first - 5, 0))
+    if (!fs.existsSync(this.dir)) return
+    // Held open, the log outlasts the purge, and has what the services said as they stopped.
+    const log = fs.existsSync(this.logFile) ? await fs.promises.open(this.logFile) : null
     await this.space('down', '--purge')
+    const lines = (await log?.readFile('utf8'))?.split('\n') ?? []
+    await log?.close()
+
+    const first = lines.findIndex((line) => TROUBLE.test(line) && !this.expectedTrouble?.test(line))
+    const excerpt = lines.slice(first, first + EXCERPT_LINES).join('\n')
     assert(first < 0, `a service crashed, or a sanitizer reported:\n${excerpt}`)
   }
 }

@@ -46,8 +46,7 @@ export function background(sandbox, command, options) {
 export async function until(what, check) {
   for (const deadline = Date.now() + WAIT_TIMEOUT_MS; Date.now() < deadline; await sleep(50)) {
     const result = await check()
-    if (result)
-      return result
+    if (result) return result
   }
   throw new Error(`waited in vain for ${what}`)
 }
@@ -56,13 +55,31 @@ export async function until(what, check) {
 export async function inParallel(count, width, job) {
   const results = []
   let next = 0
-  await Promise.all(Array.from({ length: width }, async () => {
-    for (let index; (index = next++) < count;)
-      results[index] = await job(index)
-  }))
+  await Promise.all(
+    Array.from({ length: width }, async () => {
+      for (let index; (index = next++) < count;) results[index] = await job(index)
+    }),
+  )
   return results
 }
 
 export function sha256(data) {
   return createHash('sha256').update(data).digest('hex')
+}
+
+/** The value that `measure` settles on: one that lasts for a second. */
+export async function settled(what, measure) {
+  let last = await measure()
+  await until(`${what} to settle`, async () => {
+    const before = last
+    await sleep(1000)
+    last = await measure()
+    return last === before
+  })
+  return last
+}
+
+/** Shell text that waits until the test makes this file. */
+export function awaitFile(name) {
+  return `until [ -e ${name} ]; do sleep 0.05; done`
 }
