@@ -23,3 +23,4 @@ control = declare_dependency(
     'e2b/upload.c',
     dependencies: control_libraries),
   dependencies: control_libraries)
+unit_tests += {'port_address': [control]}
