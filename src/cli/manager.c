@@ -172,11 +172,13 @@ bool manager_stop(const Installation *installation, bool save, GError **error)
     auto_fd int pidfd = -1;
     if (!manager_find(installation, &pidfd, error))
         return false;
+    bool unsaved = pidfd >= 0 || !installation_has(installation, SAVED_MARKER_FILE);
+    if (save && unsaved)
+        say("Saving the sandboxes");
     if (pidfd >= 0) {
         if (!terminate(pidfd, save ? SIGTERM : SIGQUIT, error))
             return false;
-    } else if (save && !installation_has(installation, SAVED_MARKER_FILE) &&
-               !save_orphans(installation, error)) {
+    } else if (save && unsaved && !save_orphans(installation, error)) {
         return false;
     }
 

@@ -11,39 +11,47 @@ foreach name, path : {
 endforeach
 configure_file(output: 'recipes.h', configuration: recipes)
 
-programs += {'space': {
-  'sources': files(
+cli_libraries = [http, jansson, dependency('libarchive')]
+cli = declare_dependency(
+  link_with: static_library('cli',
     'access.c',
     'address.c',
     'admin.c',
     'cache.c',
-    'command.c',
-    'doctor.c',
-    'down.c',
     'e2b.c',
     'e2b_process.c',
-    'env.c',
     'files.c',
     'host.c',
     'image.c',
     'installation.c',
     'interrupt.c',
     'kernel.c',
-    'key.c',
     'keys.c',
     'machine.c',
-    'main.c',
     'manager.c',
-    'prepare.c',
     'provision.c',
     'reply.c',
-    'run.c',
     'runtime.c',
     'say.c',
     'slot.c',
     'tool.c',
-    'up.c',
     'volume.c',
+    dependencies: cli_libraries),
+  dependencies: cli_libraries)
+
+programs += {'space': {
+  'sources': files(
+    'command.c',
+    'doctor.c',
+    'down.c',
+    'env.c',
+    'key.c',
+    'main.c',
+    'prepare.c',
+    'run.c',
+    'up.c',
   ),
-  'dependencies': [http, jansson, dependency('libarchive')],
+  'dependencies': [cli],
 }}
+
+unit_tests += {'cli': [cli]}
