@@ -66,7 +66,7 @@ static void relay_output(int fd, FILE *log)
     for (char line[1024]; output && fgets(line, sizeof line, output);) {
         fputs(line, log);
         fflush(log);
-        if (g_str_has_prefix(line, "I: ") && g_str_has_suffix(line, "...\n"))
+        if (g_regex_match_simple("^I: [a-z]+ing .*\\.\\.\\.$", line, G_REGEX_RAW, 0))
             say("  %s", g_strchomp(line + strlen("I: ")));
     }
 }
