@@ -12,7 +12,7 @@ static Status status_of(unsigned http_status)
 {
     if (http_status == 404)
         return STATUS_NOT_FOUND;
-    return http_status >= 400 && http_status <= 500 ? STATUS_CONFLICT : STATUS_UNAVAILABLE;
+    return http_status == 400 || http_status == 409 ? STATUS_CONFLICT : STATUS_UNAVAILABLE;
 }
 
 bool reply_is_refusal(const GError *error)

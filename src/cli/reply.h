@@ -12,7 +12,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 /* A success gives its JSON, which is null if the body is empty. A failure gives its message. */
 json_t *reply_parse(unsigned http_status, Bytes body, GError **error);
 
-/* Whether the request reached its goal and was turned down there, rather than lost on the way. */
+/* Whether the request is wrong or its subject is gone, as against a failure of the service. */
 bool reply_is_refusal(const GError *error);
 
 /* The text under `key`, or "". */
