@@ -19,8 +19,10 @@ control = declare_dependency(
     'e2b/protojson.c',
     'e2b/reply.c',
     'e2b/rpc.c',
+    'e2b/rpc_reader.c',
     'e2b/signature.c',
     'e2b/upload.c',
     dependencies: control_libraries),
   dependencies: control_libraries)
 unit_tests += {'port_address': [control]}
+unit_tests += {'envd_files': [control], 'envd_rpc': [control]}

@@ -1,9 +1,8 @@
 /*
- * A unary body is one message. A stream's is envelopes: a byte of flags, a big-endian length and a
- * message; the response's last envelope holds the outcome. So a stream can report an error at any
- * time, and a unary method only until its head is sent, which is put off for as long as possible.
+ * The last envelope of a stream's response holds the outcome. So a stream can report an error at
+ * any time, and a unary method only until its head is sent, which is put off as long as possible.
  *
- * Only the handlers at the end of this file, and what they call last, free the Rpc.
+ * Only a handler frees the Rpc, as the last thing that it does: a method's functions never do.
  */
 #include "control/e2b/rpc.h"
 
@@ -11,19 +10,10 @@
 #include "base/loop.h"
 #include "control/e2b/protojson.h"
 #include "control/e2b/reply.h"
+#include "control/e2b/rpc_reader.h"
 
 #define STREAM_CONTENT_TYPE "application/connect+json"
-#define ENVELOPE_SIZE 5
 #define FLAG_END_STREAM 2
-
-/* Leaves room for the user and the capability within CHANNEL_MAX_PAYLOAD. */
-#define MAX_MESSAGE_SIZE (1536 * KIB)
-#define MAX_BULK_MESSAGE_SIZE (64 * MIB)
-/* What all RPCs together may hold beyond MAX_MESSAGE_SIZE each. */
-#define MAX_BULK_MEMORY (512 * MIB)
-/* From this size on, a bulk string is kept out of the JSON tree, where BULK_MARK stands for it. */
-#define MIN_BULK_SIZE (64 * KIB)
-#define BULK_MARK "*"
 
 /* A list is held back up to this size, and then sent in pieces of it. */
 #define LIST_PIECE_SIZE (256 * KIB)
@@ -38,15 +28,11 @@ struct Rpc {
     GuestCall *call;
     char *user;
     uint64_t timeout_ms, keepalive_seconds;
-    Timer *deadline, *keepalive;
+    Timer *deadline;
+    Timer *keepalive; /* from the guest's TAG_READY on */
     void *state;
     GDestroyNotify destroy_state;
-
-    Buffer incoming;
-    Bytes bulk;           /* in `incoming`, until the method takes it */
-    size_t bulk_memory;   /* this RPC's share */
-    bool incoming_whole;  /* the client has sent all */
-    size_t request_count; /* messages given to the method */
+    RpcReader reader;
 
     Buffer outgoing;       /* of a unary response */
     size_t response_count; /* messages, or elements of the list */
@@ -58,7 +44,6 @@ typedef struct {
     unsigned http_status;
 } Code;
 
-static size_t bulk_memory;
 /* Each envelope is sent before the next begins, so all streams share one. */
 static Buffer envelope;
 
@@ -98,8 +83,7 @@ static void rpc_free(Rpc *rpc)
     g_clear_pointer(&rpc->keepalive, timer_free);
     if (rpc->state)
         rpc->destroy_state(rpc->state);
-    bulk_memory -= rpc->bulk_memory;
-    buffer_clear(&rpc->incoming);
+    rpc_reader_clear(&rpc->reader);
     buffer_clear(&rpc->outgoing);
     route_unref(rpc->route);
     g_free(rpc->user);
@@ -122,7 +106,7 @@ static void send_piece(Rpc *rpc, Buffer *piece)
 
 static void send_envelope(Rpc *rpc, uint8_t flags)
 {
-    uint32_t size = GUINT32_TO_BE((uint32_t)(buffer_size(&envelope) - ENVELOPE_SIZE));
+    uint32_t size = GUINT32_TO_BE((uint32_t)(buffer_size(&envelope) - RPC_ENVELOPE_SIZE));
     uint8_t *start = envelope.memory + envelope.start;
     start[0] = flags;
     memcpy(start + 1, &size, sizeof size);
@@ -133,7 +117,7 @@ Buffer *rpc_message_begin(Rpc *rpc)
 {
     if (rpc->method->kind == RPC_UNARY)
         return &rpc->outgoing;
-    buffer_append(&envelope, BYTES((uint8_t[ENVELOPE_SIZE]){0}, ENVELOPE_SIZE));
+    buffer_append(&envelope, BYTES((uint8_t[RPC_ENVELOPE_SIZE]){0}, RPC_ENVELOPE_SIZE));
     return &envelope;
 }
 
@@ -217,143 +201,25 @@ static void finish_with_error(Rpc *rpc, const GError *error)
     rpc_free(rpc);
 }
 
-/* The request */
-
-static bool check_size(const Rpc *rpc, size_t size, GError **error)
-{
-    size_t limit = rpc->method->bulk ? MAX_BULK_MESSAGE_SIZE : MAX_MESSAGE_SIZE;
-    return size <= limit ||
-           fail(error, STATUS_TOO_LARGE, "a message for %s may have %zu KiB at most",
-                rpc->method->name, limit / KIB);
-}
-
-static bool gather(Rpc *rpc, Bytes bytes, GError **error)
-{
-    size_t size = buffer_size(&rpc->incoming) + bytes.size;
-    if (rpc->method->kind != RPC_CLIENT_STREAM && !check_size(rpc, size, error))
-        return false;
-    if (size > MAX_MESSAGE_SIZE + rpc->bulk_memory) {
-        size_t more = size - MAX_MESSAGE_SIZE - rpc->bulk_memory;
-        if (bulk_memory + more > MAX_BULK_MEMORY)
-            return fail(error, STATUS_EXHAUSTED, "too many large messages are under way");
-        rpc->bulk_memory += more;
-        bulk_memory += more;
-    }
-    buffer_append(&rpc->incoming, bytes);
-    return true;
-}
-
-/* Leaves `message->data` NULL if no whole message waits. It is valid until more is gathered. */
-static bool take_message(Rpc *rpc, Bytes *message, GError **error)
-{
-    Bytes waiting = buffer_bytes(&rpc->incoming);
-    bool single = rpc->method->kind != RPC_CLIENT_STREAM;
-    if (single && !rpc->incoming_whole)
-        return true;
-    if (rpc->method->kind == RPC_UNARY) {
-        *message = waiting;
-        return true;
-    }
-
-    uint32_t size = 0;
-    if (waiting.size >= ENVELOPE_SIZE) {
-        if (waiting.data[0] != 0)
-            return fail(error, STATUS_UNSUPPORTED, "compressed messages are not supported");
-        memcpy(&size, waiting.data + 1, sizeof size);
-        size = GUINT32_FROM_BE(size);
-        if (!check_size(rpc, size, error))
-            return false;
-    }
-    if (single && waiting.size != ENVELOPE_SIZE + size)
-        return fail(error, STATUS_INVALID, "the body must be exactly one enveloped message");
-    if (waiting.size < ENVELOPE_SIZE + size)
-        return !rpc->incoming_whole || waiting.size == 0 ||
-               fail(error, STATUS_INVALID, "the body ends within a message");
-    *message = BYTES(waiting.data + ENVELOPE_SIZE, size);
-    buffer_consume(&rpc->incoming, ENVELOPE_SIZE + size);
-    return true;
-}
-
-/* A string that is most of a message covers its middle. One with escapes is left to the parser. */
-static Bytes find_bulk(Bytes message)
-{
-    size_t half = message.size / 2;
-    const uint8_t *open = memrchr(message.data, '"', half);
-    const uint8_t *close = memchr(message.data + half, '"', message.size - half);
-    if (!open || !close)
-        return (Bytes){0};
-    Bytes text = BYTES(open + 1, (size_t)(close - open - 1));
-    return text.size < MIN_BULK_SIZE || memchr(text.data, '\\', text.size) ? (Bytes){0} : text;
-}
-
-static bool deliver(Rpc *rpc, Bytes message, GError **error)
-{
-    auto_buffer Buffer rest = {0};
-    rpc->bulk = rpc->method->bulk ? find_bulk(message) : (Bytes){0};
-    if (message.size - rpc->bulk.size > MAX_MESSAGE_SIZE)
-        return fail(error, STATUS_TOO_LARGE, "so large a message must be base64 without escapes");
-    if (rpc->bulk.data) {
-        size_t before = (size_t)(rpc->bulk.data - message.data), after = before + rpc->bulk.size;
-        buffer_append(&rest, BYTES(message.data, before));
-        buffer_append(&rest, bytes_of_text(BULK_MARK));
-        buffer_append(&rest, BYTES(message.data + after, message.size - after));
-        message = buffer_bytes(&rest);
-    }
-
-    rpc->request_count++;
-    g_autoptr(json_t) tree = json_parse_object(message, error);
-    if (!tree || !rpc->method->request(rpc, tree, error))
-        return false;
-    return !rpc->bulk.data || fail(error, STATUS_INVALID, "only the data may be so long a string");
-}
-
-bool rpc_member_bytes(Rpc *rpc, const json_t *object, const char *key, Buffer *bytes,
-                      GError **error)
-{
-    const char *member = "";
-    if (!json_member_text(object, key, &member, error))
-        return false;
-    Bytes text = bytes_of_text(member);
-    if (rpc->bulk.data && g_str_equal(member, BULK_MARK)) {
-        text = rpc->bulk;
-        rpc->bulk = (Bytes){0};
-    }
-    return protojson_decode_bytes(text, bytes) ||
-           fail(error, STATUS_INVALID, "%s must be base64", key);
-}
-
-static bool all_delivered(const Rpc *rpc)
-{
-    if (rpc->method->kind != RPC_CLIENT_STREAM)
-        return rpc->request_count > 0;
-    return rpc->incoming_whole && buffer_size(&rpc->incoming) == 0;
-}
+/* Handlers */
 
 /* Gives the method the messages that wait, until it starts a call. May free the Rpc. */
 static void advance(Rpc *rpc)
 {
-    while (!rpc->call) {
-        if (all_delivered(rpc)) {
+    for (bool delivered = true; delivered && !rpc->call;) {
+        if (rpc_reader_done(&rpc->reader)) {
             finish_well(rpc);
             return;
         }
         g_autoptr(GError) error = NULL;
-        Bytes message = {0};
-        if (!take_message(rpc, &message, &error) ||
-            (message.data && !deliver(rpc, message, &error))) {
+        if (!rpc_reader_deliver(&rpc->reader, rpc, &delivered, &error)) {
             finish_with_error(rpc, error);
             return;
         }
-        if (!message.data)
-            break;
     }
     if (rpc->method->kind == RPC_CLIENT_STREAM)
         http_set_reading(rpc->exchange, !rpc->call);
-    else if (rpc->call)
-        buffer_clear(&rpc->incoming);
 }
-
-/* Handlers */
 
 static void on_keepalive(void *data)
 {
@@ -423,17 +289,18 @@ bool rpc_call(Rpc *rpc, GuestOp op, const void *request)
 
 static void on_body(HttpExchange *exchange, Bytes bytes, void *data)
 {
+    Rpc *rpc = data;
     g_autoptr(GError) error = NULL;
-    if (gather(data, bytes, &error))
-        advance(data);
+    if (rpc_reader_add(&rpc->reader, bytes, &error))
+        advance(rpc);
     else
-        finish_with_error(data, error);
+        finish_with_error(rpc, error);
 }
 
 static void on_end(HttpExchange *exchange, void *data)
 {
     Rpc *rpc = data;
-    rpc->incoming_whole = true;
+    rpc->reader.whole = true;
     advance(rpc);
 }
 
@@ -511,7 +378,7 @@ void rpc_serve(HttpExchange *exchange, Route *route, const RpcMethod *methods, c
     static const HttpHandler handler = {
         .body = on_body, .end = on_end, .drained = on_drained, .failed = on_client_left};
     Rpc *rpc = g_new(Rpc, 1);
-    *rpc = (Rpc){.exchange = exchange, .route = route_ref(route), .method = method};
+    *rpc = (Rpc){exchange, route_ref(route), method, .reader = {method}};
     http_exchange_set_handler(exchange, &handler, rpc);
     g_autoptr(GError) error = NULL;
     if (!read_head(rpc, head, &error))
@@ -537,4 +404,10 @@ void rpc_set_state(Rpc *rpc, void *state, GDestroyNotify destroy)
 {
     rpc->state = state;
     rpc->destroy_state = destroy;
+}
+
+bool rpc_member_bytes(Rpc *rpc, const json_t *object, const char *key, Buffer *bytes,
+                      GError **error)
+{
+    return rpc_reader_member_bytes(&rpc->reader, object, key, bytes, error);
 }
