@@ -1,0 +1,1 @@
+programs += {'space-bridge': {'sources': files('console.c', 'main.c'), 'dependencies': wire}}

@@ -1,0 +1,2 @@
+gateway = declare_dependency(sources: files('ingress.c'), dependencies: wire)
+programs += {'space-gateway': {'sources': files('main.c'), 'dependencies': gateway}}

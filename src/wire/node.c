@@ -14,6 +14,8 @@ DEFINE_SCHEMA(node_info_schema, NodeInfo, FIELD(NodeInfo, substrate), FIELD(Node
               FIELD(NodeInfo, free_memory_mib), FIELD(NodeInfo, pool_size),
               FIELD(NodeInfo, pool_ready));
 
+DEFINE_SCHEMA(node_pool_schema, NodePool, FIELD(NodePool, size));
+
 DEFINE_SCHEMA(node_template_schema, NodeTemplate, FIELD(NodeTemplate, name),
               RESOURCES_FIELDS(NodeTemplate, resources));
 

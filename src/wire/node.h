@@ -15,6 +15,7 @@ typedef enum {
     NODE_START,  /* NodeStart; replies once the guest has answered as the capability's execution */
     NODE_DELETE, /* ends any execution that is not newer, and removes the sandbox's files */
     NODE_RELAY,  /* the request of `guest_op`; then as that op */
+    NODE_POOL,   /* NodePool, with no NodeRequest around it; holds until the node restarts */
 
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
     GATEWAY_ASSIGN = 64, /* GatewayAssignment; a gateway serves one execution for life */
@@ -58,6 +59,10 @@ typedef struct {
 } NodeInfo;
 
 typedef struct {
+    uint32_t size;
+} NodePool;
+
+typedef struct {
     char name[NAME_SIZE];
     Resources resources;
 } NodeTemplate;
@@ -76,7 +81,7 @@ typedef struct {
 } GatewayAssignment;
 
 extern const Schema node_request_schema, node_start_schema, node_info_schema, node_template_schema,
-    node_sandbox_schema, gateway_assignment_schema;
+    node_sandbox_schema, node_pool_schema, gateway_assignment_schema;
 
 /* The access that a NODE_RELAY needs. Fails with STATUS_DENY for what is never relayed. */
 bool node_relay_access(const NodeRequest *request, Access *access, GError **error);

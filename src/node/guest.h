@@ -1,0 +1,26 @@
+/* The node's own dealings with a guest, over verified connections. On a worker, as in vm.h. */
+#pragma once
+
+#include "node/vm.h"
+
+/* The identity of a guest that has not been activated. */
+#define NO_EXECUTION (&(const Execution){0})
+
+/*
+ * Connects to the bridge, unless it is connected, and verifies it: by its credentials, by what the
+ * kernel says of the jail, and by the identity that the guest reports, which must be `expected`.
+ * A failure of these is STATUS_DENY.
+ */
+bool guest_connect(Vm *vm, const Execution *expected, GError **error);
+/* The same for the gateway, which is told what it serves. */
+bool guest_connect_gateway(Vm *vm, const Execution *execution, GError **error);
+
+/* On the loop: the channel to the bridge or the gateway if it is verified, or else NULL. */
+Channel *guest_channel(const Vm *vm, JailMember member);
+
+/* Gives the guest its identity, clock, randomness and environment, and lets its workload run. */
+bool guest_activate(Vm *vm, const Execution *execution, TextList environment, GError **error);
+/* Runs a shell command in a guest that is not activated, to warm what a real one will use. */
+bool guest_rehearse(Vm *vm, const char *command, GError **error);
+/* Freezes the workload and syncs the file systems. */
+bool guest_quiesce(Vm *vm, GError **error);

@@ -1,0 +1,17 @@
+/* A blocking client of QEMU's monitor. QEMU runs a hostile guest, so its answers are bounded. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+typedef struct {
+    char *socket;
+    int fd;
+    GString *input;
+} Qmp;
+
+void qmp_init(Qmp *qmp, const char *socket);
+void qmp_clear(Qmp *qmp);
+
+/* `arguments` is a JSON object, or NULL. `fd` goes with the command, unless it is -1. */
+bool qmp_execute(Qmp *qmp, const char *command, const char *arguments, int fd, GError **error);

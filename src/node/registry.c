@@ -1,0 +1,67 @@
+#include "node/registry.h"
+
+#include "node/evidence.h"
+#include "node/node.h"
+#include "node/storage.h"
+
+DEFINE_SCHEMA(record_schema, SandboxRecord, EXECUTION_FIELDS(SandboxRecord),
+              FIELD(SandboxRecord, vm.jail), MACHINE_FIELDS(SandboxRecord, vm.machine),
+              JAIL_FACTS_FIELDS(SandboxRecord, vm.facts), FIELD(SandboxRecord, stopped_ms),
+              FIELD(SandboxRecord, crashed));
+static const RecordFormat record_format = {1, &record_schema};
+
+static GMutex mutex;
+
+/* Keyed by the ID within the value. Call with the mutex held. */
+static GHashTable *table(void)
+{
+    static GHashTable *sandboxes;
+    if (!sandboxes)
+        sandboxes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    return sandboxes;
+}
+
+char *registry_path(const char *id, const char *name)
+{
+    return g_build_filename(SANDBOXES_DIR, id, name, NULL);
+}
+
+bool registry_get(const char *id, Sandbox *sandbox)
+{
+    LOCK_MUTEX(&mutex);
+    const Sandbox *found = g_hash_table_lookup(table(), id);
+    *sandbox = found ? *found : (Sandbox){0};
+    return found != NULL;
+}
+
+GStrv registry_ids(void)
+{
+    LOCK_MUTEX(&mutex);
+    g_autofree GStrv ids = (GStrv)g_hash_table_get_keys_as_array(table(), NULL);
+    return g_strdupv(ids);
+}
+
+bool registry_load(const char *id, SandboxRecord *record, GError **error)
+{
+    g_autofree char *path = registry_path(id, SANDBOX_RECORD);
+    return record_load(path, &record_format, record, error);
+}
+
+bool registry_persist(const SandboxRecord *record, GError **error)
+{
+    g_autofree char *path = registry_path(record->execution.sandbox, SANDBOX_RECORD);
+    return record_save(path, &record_format, record, error);
+}
+
+void registry_put(const Sandbox *sandbox)
+{
+    Sandbox *copy = g_memdup2(sandbox, sizeof *sandbox);
+    LOCK_MUTEX(&mutex);
+    g_hash_table_replace(table(), copy->record.execution.sandbox, copy);
+}
+
+void registry_remove(const char *id)
+{
+    LOCK_MUTEX(&mutex);
+    g_hash_table_remove(table(), id);
+}

@@ -1,0 +1,160 @@
+#include "node/storage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <linux/fs.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/log.h"
+
+#define RECORD_MAGIC 0x45435053 /* "SPCE" */
+#define MAX_OPEN_DIRS 8
+
+typedef struct {
+    uint32_t magic, version, checksum;
+} RecordHeader;
+
+int storage_open(const char *path, int flags, GError **error)
+{
+    int fd = open(path, flags | O_CLOEXEC, 0600);
+    if (fd < 0)
+        fail_errno(error, "cannot open %s", path);
+    return fd;
+}
+
+static int create(const char *path, mode_t mode, GError **error)
+{
+    auto_fd int fd = storage_open(path, O_RDWR | O_CREAT | O_EXCL, error);
+    if (fd >= 0 && mode != 0600 && fchmod(fd, mode) < 0) {
+        fail_errno(error, "cannot set the mode of %s", path);
+        return -1;
+    }
+    return g_steal_fd(&fd);
+}
+
+int storage_clone(int source, const char *path, mode_t mode, GError **error)
+{
+    auto_fd int fd = create(path, mode, error);
+    if (fd >= 0 && ioctl(fd, FICLONE, source) < 0) {
+        fail_errno(error, "cannot reflink %s", path);
+        return -1;
+    }
+    return g_steal_fd(&fd);
+}
+
+int storage_clone_path(const char *source, const char *path, mode_t mode, GError **error)
+{
+    auto_fd int fd = storage_open(source, O_RDONLY, error);
+    return fd < 0 ? -1 : storage_clone(fd, path, mode, error);
+}
+
+static bool copy_data(int source, int target)
+{
+    off_t size = lseek(source, 0, SEEK_END), start = 0;
+    if (size < 0 || ftruncate(target, size) < 0)
+        return false;
+    while ((start = lseek(source, start, SEEK_DATA)) >= 0) {
+        off_t end = lseek(source, start, SEEK_HOLE);
+        if (end < 0 || lseek(target, start, SEEK_SET) < 0)
+            return false;
+        while (start < end)
+            if (sendfile(target, source, &start, (size_t)(end - start)) <= 0)
+                return false;
+    }
+    return errno == ENXIO;
+}
+
+int storage_import(int source, const char *path, mode_t mode, GError **error)
+{
+    auto_fd int fd = create(path, mode, error);
+    if (fd >= 0 && !copy_data(source, fd)) {
+        fail_errno(error, "cannot fill %s", path);
+        return -1;
+    }
+    return g_steal_fd(&fd);
+}
+
+bool storage_make_dir(const char *path, GError **error)
+{
+    return mkdir(path, 0700) == 0 || errno == EEXIST || fail_errno(error, "cannot make %s", path);
+}
+
+bool storage_rename(const char *from, const char *to, GError **error)
+{
+    return rename(from, to) == 0 || fail_errno(error, "cannot move %s to %s", from, to);
+}
+
+bool storage_sync(const char *path, GError **error)
+{
+    auto_fd int fd = storage_open(path, O_RDONLY, error);
+    return fd >= 0 && (fsync(fd) == 0 || fail_errno(error, "cannot sync %s", path));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    return remove(path);
+}
+
+void storage_remove(const char *path)
+{
+    if (nftw(path, remove_entry, MAX_OPEN_DIRS, FTW_DEPTH | FTW_PHYS) < 0 && errno != ENOENT)
+        log_warning("cannot remove %s: %s", path, g_strerror(errno));
+}
+
+GStrv storage_list(const char *path, GError **error)
+{
+    g_autoptr(GDir) dir = storage_make_dir(path, error) ? g_dir_open(path, 0, error) : NULL;
+    if (!dir)
+        return NULL;
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    for (const char *name; (name = g_dir_read_name(dir));)
+        g_strv_builder_add(names, name);
+    return g_strv_builder_end(names);
+}
+
+static uint32_t checksum(Bytes bytes)
+{
+    return (uint32_t)crc32_z(0, bytes.data, bytes.size);
+}
+
+bool record_save(const char *path, const RecordFormat *format, const void *record, GError **error)
+{
+    auto_buffer Buffer message = {0}, file = {0};
+    Bytes body = message_encode(format->schema, record, &message);
+    RecordHeader header = {RECORD_MAGIC, format->version, checksum(body)};
+    buffer_append(&file, BYTES(&header, sizeof header));
+    buffer_append(&file, body);
+
+    g_autofree char *draft = g_strconcat(path, ".new", NULL);
+    auto_fd int fd = storage_open(draft, O_WRONLY | O_CREAT | O_TRUNC, error);
+    return fd >= 0 && fd_write_all(fd, buffer_bytes(&file), error) &&
+           storage_rename(draft, path, error);
+}
+
+bool record_load(const char *path, const RecordFormat *format, void *record, GError **error)
+{
+    g_autofree char *contents = NULL;
+    size_t size;
+    if (!g_file_get_contents(path, &contents, &size, error))
+        return false;
+
+    RecordHeader header = {0};
+    if (size >= sizeof header)
+        memcpy(&header, contents, sizeof header);
+    if (header.magic != RECORD_MAGIC)
+        return fail(error, STATUS_INTERNAL, "%s is damaged", path);
+    Bytes body = BYTES(contents + sizeof header, size - sizeof header);
+    if (header.checksum != checksum(body))
+        return fail(error, STATUS_INTERNAL, "%s is damaged", path);
+    if (header.version > format->version || !message_decode(format->schema, body, record))
+        return fail(error, STATUS_UNSUPPORTED, "%s is from a later release of Space", path);
+    return true;
+}

@@ -1,0 +1,33 @@
+/* The node's files: reflinks, and small versioned records. */
+#pragma once
+
+#include <glib.h>
+#include <sys/types.h>
+
+#include "wire/message.h"
+
+/* Makes a file that shares the blocks of `source`. Returns it open for reading and writing. */
+int storage_clone(int source, const char *path, mode_t mode, GError **error);
+int storage_clone_path(const char *source, const char *path, mode_t mode, GError **error);
+/* The same from another file system: copies, and keeps the holes. */
+int storage_import(int source, const char *path, mode_t mode, GError **error);
+
+int storage_open(const char *path, int flags, GError **error);
+bool storage_make_dir(const char *path, GError **error);
+bool storage_rename(const char *from, const char *to, GError **error);
+/* Makes a file's contents, or a folder's names, durable. */
+bool storage_sync(const char *path, GError **error);
+/* Removes a file, or a folder with all in it. Logs what it cannot. */
+void storage_remove(const char *path);
+/* The names in a folder, which is made if missing. */
+GStrv storage_list(const char *path, GError **error);
+
+typedef struct {
+    uint32_t version;
+    const Schema *schema; /* of a struct with no pointers */
+} RecordFormat;
+
+/* Replaces the file in one step. It is not durable until synced. */
+bool record_save(const char *path, const RecordFormat *format, const void *record, GError **error);
+/* A record of a later version is STATUS_UNSUPPORTED. */
+bool record_load(const char *path, const RecordFormat *format, void *record, GError **error);

@@ -1,0 +1,72 @@
+/*
+ * One jail, with its VMM, bridge and gateway. It serves one execution and is never reused. A Vm has
+ * one owner at a time, whose calls block and belong on a worker, unless said otherwise.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "node/vmm.h"
+#include "wire/link.h"
+#include "wire/manager.h"
+
+/* What is persisted, so that a later node process can adopt the jail and verify it. */
+typedef struct {
+    char jail[NAME_SIZE];
+    Machine machine;
+    JailFacts facts; /* at the launch */
+} VmRecord;
+
+typedef struct {
+    Link *link;
+    bool verified;
+} Connection;
+
+typedef struct {
+    VmRecord record;
+    Vmm *vmm;
+    int pidfds[JAIL_MEMBER_COUNT];
+
+    /* The loop's. */
+    Connection connections[JAIL_MEMBER_COUNT];
+    Watch *watches[JAIL_MEMBER_COUNT];
+    char owner[NAME_SIZE];
+    void (*ended)(const char *owner);
+} Vm;
+
+typedef struct {
+    Machine machine;
+    int memory; /* the base, which the VMM may open again for reading */
+    int disk;
+    bool boot;
+    bool background; /* until vm_promote() */
+} VmLaunch;
+
+/* Makes a jail's folder and picks its ID, but starts nothing. */
+Vm *vm_new(GError **error);
+/* Starts the processes, with the guest frozen. */
+bool vm_launch(Vm *vm, const VmLaunch *launch, GError **error);
+/* Takes over a jail whose processes are still those of the record. */
+Vm *vm_adopt(const VmRecord *record, GError **error);
+
+/* Kills the jail and frees all of it. */
+void vm_destroy(Vm *vm);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vm, vm_destroy)
+/* The same for a jail that has no Vm. */
+void vm_destroy_jail(const char *jail);
+/* Kills the processes, and waits until the VMM can no longer write its disk. */
+bool vm_kill(Vm *vm, GError **error);
+
+/* A file in the jail's folder, which goes with it. */
+char *vm_path(const Vm *vm, const char *name);
+char *vm_socket_path(const Vm *vm, JailMember member);
+
+bool vm_promote(Vm *vm, GError **error);
+/* Gets the MEMORY_FD_* of the VMM. */
+bool vm_open_memory(Vm *vm, FdList *fds, GError **error);
+/* Checks with the kernel that each process is the one launched, and that the channel joins them. */
+bool vm_verify(Vm *vm, GError **error);
+
+/* From any thread: whether all three processes live. */
+bool vm_alive(const Vm *vm);
+/* Runs `ended` on the loop when one of them has gone. Returns at once. */
+void vm_watch(Vm *vm, const char *owner, void (*ended)(const char *owner));
