@@ -51,7 +51,7 @@ static GuestCall *start_process(const HttpHeader *headers)
 static void test_admission(void)
 {
     trial_request("POST", PROCESS "List", HEADERS({"sandbox", SANDBOX}), NO_BYTES);
-    EXPECT(401, "X-Access-Token");
+    EXPECT(401, "\"code\":\"unauthenticated\"");
     trial_request("GET", "/health", HEADERS({"sandbox", "gone"}, {"x-access-token", TOKEN}),
                   NO_BYTES);
     EXPECT(401, "X-Access-Token");

@@ -14,6 +14,7 @@ typedef struct {
     const char *path; /* a prefix, if it ends with a slash */
     /* Takes the exchange, and borrows the rest. */
     void (*serve)(HttpExchange *exchange, Route *route, const Query *query);
+    void (*refuse)(HttpExchange *exchange, const char *sandbox, const GError *error);
     const char *signed_as; /* unless NULL, a signature for this operation replaces the token */
 } Endpoint;
 
@@ -77,12 +78,12 @@ static void serve_filesystem(HttpExchange *exchange, Route *route, const Query *
 }
 
 static const Endpoint endpoints[] = {
-    {"POST", "/process.Process/", serve_process},
-    {"POST", "/filesystem.Filesystem/", serve_filesystem},
-    {"GET", "/files", download_serve, "read"},
-    {"HEAD", "/files", download_serve, "read"},
-    {"POST", "/files", upload_serve, "write"},
-    {"GET", "/health", serve_health},
+    {"POST", "/process.Process/", serve_process, rpc_refuse},
+    {"POST", "/filesystem.Filesystem/", serve_filesystem, rpc_refuse},
+    {"GET", "/files", download_serve, reply_error, "read"},
+    {"HEAD", "/files", download_serve, reply_error, "read"},
+    {"POST", "/files", upload_serve, reply_error, "write"},
+    {"GET", "/health", serve_health, reply_error},
 };
 
 /* A NULL `method` matches any. */
@@ -104,7 +105,7 @@ static void on_route(Route *route, const GError *error, void *data)
 {
     Admission *admission = data;
     if (admission->exchange && error) {
-        reply_error(admission->exchange, admission->sandbox, error);
+        admission->endpoint->refuse(admission->exchange, admission->sandbox, error);
     } else if (admission->exchange) {
         http_set_reading(admission->exchange, true);
         admission->endpoint->serve(admission->exchange, route, admission->query);

@@ -64,6 +64,7 @@ static Code code_of(Status status)
         [STATUS_OVERRUN] = {"data_loss", 500},
         [STATUS_TIMEOUT] = {"deadline_exceeded", 504},
         [STATUS_UNAVAILABLE] = {"unavailable", 503},
+        [STATUS_UNAUTHENTICATED] = {"unauthenticated", 401},
     };
     return status < G_N_ELEMENTS(codes) && codes[status].name ? codes[status]
                                                               : (Code){"internal", 500};
@@ -181,23 +182,31 @@ static void finish_well(Rpc *rpc)
     rpc_free(rpc);
 }
 
+static json_t *describe_error(const GError *error)
+{
+    return json_pack("{s:s, s:o}", "code", code_of(error_status(error)).name, "message",
+                     json_text(error->message));
+}
+
+void rpc_refuse(HttpExchange *exchange, const char *sandbox, const GError *error)
+{
+    if (reply_is_lost(error)) {
+        reply_error(exchange, sandbox, error);
+        return;
+    }
+    g_autoptr(json_t) outcome = describe_error(error);
+    auto_buffer Buffer body = {0};
+    json_append(outcome, &body);
+    reply_json(exchange, code_of(error_status(error)).http_status, buffer_bytes(&body));
+}
+
 static void finish_with_error(Rpc *rpc, const GError *error)
 {
-    Code code = code_of(error_status(error));
-    g_autoptr(json_t) outcome =
-        json_pack("{s:s, s:o}", "code", code.name, "message", json_text(error->message));
-
     /* Clients know a dead sandbox by a 502 or a broken connection, never by an outcome. */
-    if (reply_is_lost(error)) {
-        if (!rpc->head_sent)
-            reply_error(g_steal_pointer(&rpc->exchange), rpc->route->execution.sandbox, error);
-    } else if (rpc->method->kind != RPC_UNARY) {
-        end_stream(rpc, json_pack("{s:O}", "error", outcome));
-    } else if (!rpc->head_sent) {
-        buffer_clear(&rpc->outgoing);
-        json_append(outcome, &rpc->outgoing);
-        reply_json(g_steal_pointer(&rpc->exchange), code.http_status, buffer_bytes(&rpc->outgoing));
-    }
+    if (rpc->method->kind != RPC_UNARY && !reply_is_lost(error))
+        end_stream(rpc, json_pack("{s:o}", "error", describe_error(error)));
+    else if (!rpc->head_sent)
+        rpc_refuse(g_steal_pointer(&rpc->exchange), rpc->route->execution.sandbox, error);
     rpc_free(rpc);
 }
 

@@ -40,8 +40,9 @@ typedef struct {
 /* Each ends with a NULL name. */
 extern const RpcMethod process_methods[], filesystem_methods[];
 
-/* Takes the exchange. */
+/* Each takes the exchange. */
 void rpc_serve(HttpExchange *exchange, Route *route, const RpcMethod *methods, const char *name);
+void rpc_refuse(HttpExchange *exchange, const char *sandbox, const GError *error);
 
 /* The guest's user that the client named; empty for the default. */
 const char *rpc_user(const Rpc *rpc);
