@@ -1,6 +1,8 @@
 /* What every part of the control plane shares. Set once, before the loop runs. */
 #pragma once
 
+#include <openssl/types.h>
+
 #include "base/config.h"
 #include "base/workers.h"
 
@@ -10,10 +12,13 @@ typedef struct {
     const char *public_domain;
     /* The listener's own address, as text. */
     const char *listen_address;
+    EVP_PKEY *signing_key; /* of capabilities */
     /* For work that waits only on the database. */
     Workers *queries;
     /* For work that waits on a node. */
     Workers *operations;
+    /* For work that waits on a guest, which may never answer. */
+    Workers *guest_queries;
 } Control;
 
 extern Control control;

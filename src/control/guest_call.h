@@ -34,3 +34,6 @@ void guest_call_set_reading(GuestCall *call, bool reading);
 
 /* Ends and frees the call, also from its own `message` or `writable`. No handler runs after. */
 void guest_call_cancel(GuestCall *call);
+
+/* For NodesHandler: sends the calls that have waited for a node. */
+void guest_call_resume_waiting(void);

@@ -6,7 +6,7 @@
 
 #include <glib.h>
 
-#include "wire/capability.h"
+#include "control/store.h"
 
 #define MAX_HTTPS_PORTS 32
 
@@ -31,6 +31,18 @@ typedef void (*RouteCallback)(Route *route, const GError *error, void *data);
 
 /* `sandbox` is any text. `done` runs exactly once, and at once if the route is cached. */
 void route_resolve(const char *sandbox, RouteCallback done, void *data);
+
+/*
+ * The same, after a node has rejected `stale`. The cached route is replaced only if it is still
+ * that one, and the new one expires when it would have.
+ */
+void route_repair(Route *stale, RouteCallback done, void *data);
+
+/* From any thread: caches the route of a sandbox that runs, and drops that of any other. */
+void route_update(const Sandbox *sandbox);
+
+/* A signed capability, valid until the next call. */
+Bytes route_capability(Route *route, Access access);
 
 PortProtocol route_port_protocol(const Route *route, unsigned port);
 

@@ -60,8 +60,7 @@ static Bytes text_with_nul(const char *text)
     return text && *text ? BYTES(text, strlen(text) + 1) : NO_BYTES;
 }
 
-/* A field is a number, and for the kinds from FIELD_TEXT on, that many bytes. */
-static uint64_t read_field(const Field *field, const void *message, Bytes *bytes)
+uint64_t field_read(const Field *field, const void *message, Bytes *bytes)
 {
     const void *member = (const char *)message + field->offset;
     *bytes = NO_BYTES;
@@ -93,10 +92,10 @@ Bytes message_encode(const Schema *schema, const void *message, Buffer *buffer)
 {
     Bytes bytes;
     size_t count = schema->field_count;
-    while (count > 0 && read_field(&schema->fields[count - 1], message, &bytes) == 0)
+    while (count > 0 && field_read(&schema->fields[count - 1], message, &bytes) == 0)
         count--;
     for (size_t i = 0; i < count; i++) {
-        put_varint(buffer, read_field(&schema->fields[i], message, &bytes));
+        put_varint(buffer, field_read(&schema->fields[i], message, &bytes));
         buffer_append(buffer, bytes);
     }
     return buffer_bytes(buffer);
@@ -107,7 +106,7 @@ static bool is_text(Bytes bytes)
     return bytes.size == 0 || memchr(bytes.data, 0, bytes.size) == bytes.data + bytes.size - 1;
 }
 
-static bool write_field(const Field *field, void *message, uint64_t number, Bytes bytes)
+bool field_write(const Field *field, void *message, uint64_t number, Bytes bytes)
 {
     void *member = (char *)message + field->offset;
     switch (field->kind) {
@@ -154,7 +153,7 @@ bool message_decode(const Schema *schema, Bytes bytes, void *message)
             content = BYTES(bytes.data, number);
             bytes = BYTES(bytes.data + number, bytes.size - number);
         }
-        if (!write_field(field, message, number, content))
+        if (!field_write(field, message, number, content))
             return false;
     }
     return bytes.size == 0;

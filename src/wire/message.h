@@ -64,6 +64,11 @@ typedef struct {
     const Schema name = {name##_fields, sizeof name##_fields / sizeof(Field), sizeof(type)}
 /* clang-format on */
 
+/* A field is a number, and for the kinds from FIELD_TEXT on, that many bytes. Text has its NUL. */
+uint64_t field_read(const Field *field, const void *message, Bytes *bytes);
+/* Returns whether the value is one that the field can hold. */
+bool field_write(const Field *field, void *message, uint64_t number, Bytes bytes);
+
 /* Appends the message to `buffer`, and returns all that the buffer then holds. */
 Bytes message_encode(const Schema *schema, const void *message, Buffer *buffer);
 /* The result's pointers borrow from `bytes`. */

@@ -1,0 +1,184 @@
+#include "control/api.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "control/api_call.h"
+#include "control/control.h"
+#include "control/e2b/error.h"
+#include "control/key.h"
+#include "control/lifecycle.h"
+
+#define MAX_BODY_SIZE MIB
+/* Calls that wait for a worker. */
+#define MAX_BACKLOG 2048
+
+typedef struct {
+    ApiCall call;
+    HttpExchange *exchange;
+    const Endpoint *endpoint;
+    bool needs_key, caller_gone;
+    Buffer body;
+    GError *error;
+} Job;
+
+static const Endpoint *const public_api[] = {e2b_list_endpoints, e2b_observe_endpoints,
+                                             e2b_sandbox_endpoints, space_endpoints, NULL};
+static const Endpoint *const admin_api[] = {admin_endpoints, NULL};
+
+bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, int64_t maximum,
+                      int64_t *value, GError **error)
+{
+    const char *text = query_get(call->query, name);
+    return !text || g_ascii_string_to_signed(text, 10, minimum, maximum, value, NULL) ||
+           fail(error, STATUS_INVALID,
+                "%s must be a whole number from %" G_GINT64_FORMAT " to %" G_GINT64_FORMAT, name,
+                minimum, maximum);
+}
+
+bool api_query_word(const ApiCall *call, const char *name, const char *const *words,
+                    unsigned *value, GError **error)
+{
+    const char *text = query_get(call->query, name);
+    if (!text)
+        return true;
+    for (*value = 0; words[*value]; ++*value)
+        if (g_str_equal(words[*value], text))
+            return true;
+    g_autofree char *choices = g_strjoinv(", ", (char **)words);
+    return fail(error, STATUS_INVALID, "%s must be one of: %s", name, choices);
+}
+
+static void free_job(Job *job)
+{
+    g_free(job->call.name);
+    g_clear_pointer(&job->call.query, query_free);
+    json_decref(job->call.body);
+    json_decref(job->call.response);
+    g_free(job->call.header_value);
+    buffer_clear(&job->body);
+    g_clear_error(&job->error);
+    g_free(job);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Job, free_job)
+
+static void run_job(void *data)
+{
+    Job *job = data;
+    ApiCall *call = &job->call;
+    if (job->needs_key &&
+        !key_authenticate(http_header(call->head, "x-api-key"), call->tenant, &job->error))
+        return;
+    call->body = json_parse_object(buffer_bytes(&job->body), &job->error);
+    if (call->body)
+        job->endpoint->handle(call, &job->error);
+}
+
+static void kill_orphan(void *id)
+{
+    lifecycle_kill(NULL, id, NULL);
+}
+
+static void finish_job(void *data)
+{
+    g_autoptr(Job) job = data;
+    ApiCall *call = &job->call;
+    if (job->caller_gone && *call->orphan)
+        workers_run(control.operations, kill_orphan, g_free, g_strdup(call->orphan));
+
+    if (!job->error) {
+        HttpHeader header = {call->header_name, call->header_value};
+        json_respond(job->exchange, call->status, call->response, header.value ? &header : NULL);
+        return;
+    }
+    unsigned status = e2b_http_status(error_status(job->error));
+    if (status >= 500)
+        log_warning("%s %s: %s", job->endpoint->method, call->query->path, job->error->message);
+    e2b_refuse(job->exchange, status, "%s", job->error->message);
+}
+
+static void on_caller_gone(HttpExchange *exchange, const GError *error, void *data)
+{
+    Job *job = data;
+    job->caller_gone = true;
+}
+
+static void on_body(HttpExchange *exchange, Bytes body, const GError *error, void *data)
+{
+    static const HttpHandler handler = {.failed = on_caller_gone};
+    g_autoptr(Job) job = data;
+    Workers *pools[] = {control.queries, control.operations, control.guest_queries};
+    Workers *workers = pools[job->endpoint->waits];
+
+    if (error) {
+        e2b_refuse(exchange, error_status(error) == STATUS_TOO_LARGE ? 413 : 400, "%s",
+                   error->message);
+    } else if (workers_backlog(workers) > MAX_BACKLOG) {
+        e2b_refuse(exchange, 429, "too many requests are under way");
+    } else {
+        buffer_append(&job->body, body);
+        http_exchange_set_handler(exchange, &handler, job);
+        workers_run(workers, run_job, finish_job, g_steal_pointer(&job));
+    }
+}
+
+/* Sets `*name` and `*end` around what stands for the `*`. */
+static bool path_matches(const char *pattern, const char *path, const char **name, const char **end)
+{
+    size_t fixed = strcspn(pattern, "*");
+    *name = *end = path;
+    if (!pattern[fixed] || strncmp(pattern, path, fixed) != 0)
+        return g_str_equal(pattern, path);
+    *name = path + fixed;
+    *end = *name + strcspn(*name, "/");
+    return *end > *name && g_str_equal(pattern + fixed + 1, *end);
+}
+
+/* Returns the HTTP status of a refusal, or 0. */
+static unsigned find_endpoint(Job *job, const Endpoint *const *tables)
+{
+    /* Clients take a 404 about a sandbox to mean that it is gone, not that the call is unknown. */
+    unsigned refusal = strstr(job->call.query->path, "/sandboxes/") ? 501 : 404;
+    for (; *tables; tables++) {
+        for (const Endpoint *endpoint = *tables; endpoint->path; endpoint++) {
+            const char *name, *end;
+            if (!path_matches(endpoint->path, job->call.query->path, &name, &end))
+                continue;
+            refusal = 405;
+            if (!g_str_equal(endpoint->method, job->call.head->method))
+                continue;
+            job->endpoint = endpoint;
+            job->call.status = endpoint->status;
+            job->call.name = g_uri_unescape_segment(name, end, NULL);
+            return job->call.name ? 0 : 400;
+        }
+    }
+    return refusal;
+}
+
+static void serve(HttpExchange *exchange, const Endpoint *const *tables, bool needs_key)
+{
+    g_autoptr(Job) job = g_new(Job, 1);
+    const HttpHead *head = http_incoming(exchange);
+    *job = (Job){.call.head = head, .exchange = exchange, .needs_key = needs_key};
+    job->call.query = query_parse(head->target, &job->error);
+    if (!job->call.query) {
+        e2b_refuse(exchange, 400, "%s", job->error->message);
+        return;
+    }
+    unsigned refusal = find_endpoint(job, tables);
+    if (refusal)
+        e2b_refuse(exchange, refusal, "Space does not support %s %.200s",
+                   head->method, job->call.query->path);
+    else
+        http_gather_body(exchange, MAX_BODY_SIZE, on_body, g_steal_pointer(&job));
+}
+
+void api_serve_public(HttpExchange *exchange)
+{
+    serve(exchange, public_api, true);
+}
+
+void api_serve_admin(HttpExchange *exchange, void *unused)
+{
+    serve(exchange, admin_api, false);
+}

@@ -1,0 +1,47 @@
+/* What a handler of the JSON API gets and gives. Handlers are straight-line code on a worker. */
+#pragma once
+
+#include "control/json.h"
+#include "http/query.h"
+#include "wire/execution.h"
+
+typedef struct {
+    char tenant[NAME_SIZE]; /* empty on the admin socket */
+    const HttpHead *head;
+    char *name; /* the part of the path that stands for the endpoint's `*`, decoded */
+    Query *query;
+    json_t *body; /* an object */
+
+    /* The answer. `status` starts as the endpoint's. */
+    unsigned status;
+    json_t *response;
+    const char *header_name;
+    char *header_value;
+    /* A sandbox to kill if the caller has gone, and so will never learn of it. */
+    char orphan[NAME_SIZE];
+} ApiCall;
+
+typedef enum {
+    WAITS_ON_DATABASE,
+    WAITS_ON_NODE,
+    WAITS_ON_GUEST,
+} ApiWait;
+
+typedef struct {
+    const char *method;
+    const char *path; /* one segment may be `*` */
+    bool (*handle)(ApiCall *call, GError **error);
+    unsigned status;
+    ApiWait waits;
+} Endpoint;
+
+/* Each ends with an empty entry. */
+extern const Endpoint e2b_sandbox_endpoints[], e2b_list_endpoints[], e2b_observe_endpoints[],
+    space_endpoints[], admin_endpoints[];
+
+/* A parameter of the query. One that is absent leaves `*value` as it is. */
+bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, int64_t maximum,
+                      int64_t *value, GError **error);
+/* The index of the parameter's value in `words`, which ends with NULL. */
+bool api_query_word(const ApiCall *call, const char *name, const char *const *words,
+                    unsigned *value, GError **error);

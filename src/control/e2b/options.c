@@ -1,0 +1,135 @@
+#include "control/e2b/options.h"
+
+#include "base/error.h"
+#include "control/e2b/envd.h"
+#include "control/json.h"
+#include "control/route.h"
+
+#define MAX_METADATA_SIZE (64 * KIB)
+
+void create_options_clear(CreateOptions *options)
+{
+    buffer_clear(&options->environment);
+    buffer_clear(&options->metadata);
+    buffer_clear(&options->https_ports);
+}
+
+static bool is_empty(const json_t *value)
+{
+    return !value || json_is_null(value) || json_is_false(value) ||
+           (json_is_array(value) && json_array_size(value) == 0) ||
+           (json_is_object(value) && json_object_size(value) == 0);
+}
+
+static bool refuse_unless_empty(const json_t *object, const char *key, const char *reason,
+                                GError **error)
+{
+    return is_empty(json_object_get(object, key)) ||
+           fail(error, STATUS_UNSUPPORTED, "the option %s is not supported: %s", key, reason);
+}
+
+static bool read_https_ports(const json_t *network, Buffer *ports, GError **error)
+{
+    json_t *list = NULL, *item;
+    size_t index;
+    if (!json_member_array(network, "httpsPorts", &list, error))
+        return false;
+    if (json_array_size(list) > MAX_HTTPS_PORTS)
+        return fail(error, STATUS_INVALID, "httpsPorts may list %d ports", MAX_HTTPS_PORTS);
+    json_array_foreach (list, index, item) {
+        json_int_t port = json_integer_value(item);
+        if (port < 1 || port > UINT16_MAX || port == ENVD_PORT)
+            return fail(error, STATUS_INVALID, "httpsPorts[%zu] must be a port other than %d", index,
+                        ENVD_PORT);
+        buffer_append(ports, BYTES(&(uint16_t){(uint16_t)port}, sizeof(uint16_t)));
+    }
+    return true;
+}
+
+static bool read_network(const json_t *network, CreateOptions *options, GError **error)
+{
+    static const char *const known[] = {
+        "allowPublicTraffic", "maskRequestHost", "httpsPorts", "allowOut", "denyOut",
+        "rules",              "egressProxy",     "dnsServers", NULL};
+    static const char *const outbound[] = {"allowOut", "rules", "egressProxy", "dnsServers"};
+    Sandbox *wish = &options->wish;
+
+    /* All is denied, so whatever denyOut lists is. */
+    json_t *denied;
+    if (!json_only_members(network, known, error) ||
+        !json_member_array(network, "denyOut", &denied, error) ||
+        !json_member_flag(network, "allowPublicTraffic", &wish->public_traffic, error) ||
+        !json_member_text(network, "maskRequestHost", &wish->host_mask, error) ||
+        !read_https_ports(network, &options->https_ports, error))
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(outbound); i++)
+        if (!refuse_unless_empty(network, outbound[i], "sandboxes have no outbound network", error))
+            return false;
+
+    return !*wish->host_mask ||
+           (strlen(wish->host_mask) < sizeof((Ingress){0}.host_mask) &&
+            g_regex_match_simple("^([][A-Za-z0-9._:-]|\\$\\{PORT\\})+\\z", wish->host_mask, 0, 0)) ||
+           fail(error, STATUS_INVALID, "maskRequestHost must be a host, such as localhost:${PORT}");
+}
+
+static bool read_metadata(const json_t *body, Buffer *list, GError **error)
+{
+    json_t *metadata = NULL, *value;
+    const char *key;
+    if (!json_member_text_map(body, "metadata", &metadata, error))
+        return false;
+    json_object_foreach (metadata, key, value) {
+        text_list_add(list, key);
+        text_list_add(list, json_string_value(value));
+    }
+    return buffer_size(list) <= MAX_METADATA_SIZE ||
+           fail(error, STATUS_INVALID, "metadata is larger than 64 KiB");
+}
+
+static bool read_lifecycle(const json_t *body, GError **error)
+{
+    json_t *resume = NULL;
+    return json_member_object(body, "autoResume", &resume, error) &&
+           refuse_unless_empty(body, "autoPause", "sandboxes cannot pause", error) &&
+           (is_empty(json_object_get(resume, "enabled")) ||
+            refuse_unless_empty(body, "autoResume", "sandboxes cannot pause", error));
+}
+
+static bool read_template(const json_t *body, Sandbox *wish, GError **error)
+{
+    const char *template = NULL;
+    if (!json_member_text(body, "templateID", &template, error))
+        return false;
+    if (!template)
+        return fail(error, STATUS_INVALID, "templateID is missing");
+    return g_strlcpy(wish->template, template, NAME_SIZE) < NAME_SIZE ||
+           fail(error, STATUS_NOT_FOUND, "template '%s...' not found", wish->template);
+}
+
+bool create_options_read(const json_t *body, CreateOptions *options, GError **error)
+{
+    /* "secure" asks for the access token, which every sandbox has. */
+    static const char *const known[] = {
+        "templateID", "timeout",   "metadata",        "envVars",    "network", "allow_internet_access",
+        "secure",     "autoPause", "autoPauseMemory", "autoResume", "mcp",     "iam",
+        "volumeMounts", NULL};
+    Sandbox *wish = &options->wish;
+    *wish = (Sandbox){.internet = true, .public_traffic = true, .host_mask = ""};
+    json_t *network = NULL;
+
+    if (!json_only_members(body, known, error) || !read_template(body, wish, error) ||
+        !json_member_environment(body, "envVars", &options->environment, error) ||
+        !read_metadata(body, &options->metadata, error) ||
+        !json_member_flag(body, "allow_internet_access", &wish->internet, error) ||
+        !json_member_object(body, "network", &network, error) ||
+        !read_network(network, options, error) || !read_lifecycle(body, error) ||
+        !refuse_unless_empty(body, "mcp", "there is no MCP gateway", error) ||
+        !refuse_unless_empty(body, "iam", "there are no workload tokens", error) ||
+        !refuse_unless_empty(body, "volumeMounts", "there are no volumes", error))
+        return false;
+
+    wish->environment = text_list_of(&options->environment);
+    wish->metadata = text_list_of(&options->metadata);
+    wish->https_ports = buffer_bytes(&options->https_ports);
+    return true;
+}

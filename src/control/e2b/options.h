@@ -1,0 +1,16 @@
+/* The options of E2B's create call. Each works, or is refused by name. */
+#pragma once
+
+#include <jansson.h>
+
+#include "control/store.h"
+
+typedef struct {
+    Sandbox wish; /* borrows from the body and from the buffers here */
+    Buffer environment, metadata, https_ports;
+} CreateOptions;
+
+/* Reads all but the timeout. */
+bool create_options_read(const json_t *body, CreateOptions *options, GError **error);
+void create_options_clear(CreateOptions *options);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CreateOptions, create_options_clear)

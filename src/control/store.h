@@ -1,0 +1,83 @@
+/* The desired state, in the database. All calls block, and belong on a worker. */
+#pragma once
+
+#include "control/state.h"
+#include "wire/node.h"
+
+bool store_open(const char *path, GError **error);
+/* Returns once all that was stored so far would survive a power cut. */
+bool store_sync(GError **error);
+
+/* Makes the tenant if it is new. */
+bool store_add_key(const char *hash, const char *tenant, GError **error);
+/* `tenant` has NAME_SIZE bytes, and is left empty if there is no such key. */
+bool store_find_key(const char *hash, char *tenant, GError **error);
+
+typedef struct {
+    Execution execution; /* the latest; its `sandbox` is the ID */
+    uint64_t revision;   /* counts changes, for compare-and-swap */
+    State state, desired;
+    int64_t deadline_ms;
+    int64_t changed_ms; /* when it entered its state */
+    int64_t due_ms;     /* when the reconciler next has work with it; 0 is never */
+    uint32_t failures;  /* boots in a row that did not last */
+    TextList environment;
+
+    /* These never change. */
+    char tenant[NAME_SIZE], template[NAME_SIZE];
+    int64_t created_ms;
+    Resources resources;
+    const char *idempotency_key;
+    bool internet, public_traffic;
+    const char *host_mask;
+    Bytes https_ports; /* of uint16_t */
+    TextList metadata; /* a map */
+
+    GStringChunk *strings; /* what the pointers lead to, if it was read from the store */
+} Sandbox;
+
+void sandbox_free(Sandbox *sandbox);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Sandbox, sandbox_free)
+
+typedef struct {
+    const char *sandbox;
+    uint64_t revision;
+    int64_t time_ms;
+    uint64_t generation;
+    const char *type, *message;
+} Event;
+
+bool store_insert(const Sandbox *sandbox, GError **error);
+/*
+ * Stores the next revision, and with it an event of `type`, unless NULL. STATUS_CONFLICT if another
+ * was stored since this one was read.
+ */
+bool store_update(Sandbox *sandbox, const char *type, const char *message, GError **error);
+/* Forgets the record and its events. */
+bool store_erase(const char *id, GError **error);
+
+/* Both fail with STATUS_NO_SANDBOX if there is none. Records of deleted sandboxes count. */
+Sandbox *store_get(const char *id, GError **error);
+Sandbox *store_get_by_idempotency_key(const char *tenant, const char *key, GError **error);
+
+typedef struct {
+    const char *tenant;
+    bool oldest_first;
+    int64_t created_from_ms;
+    /* The last sandbox of the page before, unless `after_id` is NULL. */
+    int64_t after_ms;
+    const char *after_id;
+} SandboxQuery;
+
+/* Lends each sandbox that is not deleted to `each`, until that returns false. */
+bool store_list(const SandboxQuery *query, bool (*each)(const Sandbox *sandbox, void *data),
+                void *data, GError **error);
+
+/* Arrays of IDs. */
+GPtrArray *store_list_running(GError **error);
+/* Those due by `now`, the longest due first; and when the next after them is, or INT64_MAX. */
+GPtrArray *store_list_due(int64_t now, int64_t *next, GError **error);
+
+/* Oldest first. */
+bool store_list_events(const char *id, void (*each)(const Event *event, void *data), void *data,
+                       GError **error);

@@ -1,0 +1,32 @@
+/* Structs to rows and back, by a list of their columns. The first column is the primary key. */
+#pragma once
+
+#include "control/db.h"
+#include "wire/message.h"
+
+typedef struct {
+    const char *name;
+    Field field;
+    const char *const *words; /* for an enum that is stored by name; ends with NULL */
+} Column;
+
+#define COLUMN(type, name, member) {name, FIELD(type, member)}
+
+typedef struct {
+    const char *name;
+    const Column *columns;
+    size_t column_count;
+
+    /* Made by table_init(). */
+    char *select; /* to be followed by a condition */
+    char *insert;
+} Table;
+
+void table_init(Table *table);
+
+/* Fills one value for each column. They borrow from `record`. */
+void table_values(const Table *table, const void *record, DbValue *values);
+/* What the record points to is copied into `strings`. */
+void table_read(const Table *table, const DbValue *row, void *record, GStringChunk *strings);
+/* An UPDATE of the columns before `end`, with the parameters of table_values(). */
+char *table_update(const Table *table, size_t end);
