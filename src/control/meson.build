@@ -1,20 +1,42 @@
 control_libraries = [wire, http, jansson, zlib, dependency('sqlite3')]
 control = declare_dependency(
   link_with: static_library('control',
+    'api.c',
+    'api_admin.c',
+    'api_space.c',
+    'db_sqlite.c',
     'front.c',
+    'guest_call.c',
+    'guest_query.c',
     'json.c',
+    'key.c',
+    'lifecycle.c',
+    'migrations.c',
+    'nodes.c',
     'port_headers.c',
     'port_pool.c',
     'port_proxy.c',
     'port_transport.c',
     'public_tls.c',
+    'reconciler.c',
+    'route.c',
+    'scheduler.c',
+    'state.c',
+    'store.c',
+    'table.c',
+    'token.c',
 
     'e2b/address.c',
+    'e2b/api_list.c',
+    'e2b/api_observe.c',
+    'e2b/api_sandboxes.c',
+    'e2b/describe.c',
     'e2b/download.c',
     'e2b/entry.c',
     'e2b/envd.c',
     'e2b/error.c',
     'e2b/filesystem.c',
+    'e2b/options.c',
     'e2b/process.c',
     'e2b/protojson.c',
     'e2b/reply.c',
@@ -24,5 +46,7 @@ control = declare_dependency(
     'e2b/upload.c',
     dependencies: control_libraries),
   dependencies: control_libraries)
+programs += {'space-control': {'sources': files('main.c'), 'dependencies': control}}
+
 unit_tests += {'port_address': [control]}
 unit_tests += {'envd_files': [control], 'envd_rpc': [control]}
