@@ -18,10 +18,6 @@
 #define NEW_ROOT "/root"
 #define PORTS "/sys/class/virtio-ports/"
 
-/* Devices appear a moment after their drivers. */
-#define DEVICE_WAIT_US 2000
-#define DEVICE_ATTEMPTS 10000
-
 #define INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 typedef struct {
@@ -57,19 +53,18 @@ static const struct {
     const char *path, *value;
 } settings[] = {
     {"/proc/sys/fs/file-max", "2097152"},
+    {"/proc/sys/fs/epoll/max_user_watches", "1048576"},
     {"/proc/sys/fs/inotify/max_queued_events", "65536"},
     {"/proc/sys/fs/inotify/max_user_instances", "8192"},
     {"/proc/sys/fs/inotify/max_user_watches", "1048576"},
     {"/proc/sys/net/ipv4/ping_group_range", "0 2147483647"},
-    /* The workload's cgroup is the limit. These leave room for the daemon above it. */
+    /* The workload's cgroup is the limit. These two leave room for the daemon above it. */
     {"/proc/sys/kernel/pid_max", "4194304"},
     {"/proc/sys/kernel/threads-max", "1048576"},
+    {"/proc/sys/kernel/sched_autogroup_enabled", "1"},
     {"/proc/sys/vm/oom_dump_tasks", "0"},
-    /* A huge page for every stack and heap would swell each snapshot. */
-    {"/sys/kernel/mm/transparent_hugepage/enabled", "madvise"},
-    /* An idle guest should not wake. */
-    {"/proc/sys/vm/compaction_proactiveness", "0"},
-    {"/proc/sys/vm/stat_interval", "120"},
+    /* Huge pages swell each snapshot, and the kernel sets much memory aside for them. */
+    {"/sys/kernel/mm/transparent_hugepage/enabled", "never"},
 };
 
 static const struct {
@@ -103,19 +98,6 @@ static void load_modules(void)
     globfree(&found);
 }
 
-static int wait_for(int (*attempt)(void), const char *action)
-{
-    for (int i = 0; i < DEVICE_ATTEMPTS; i++) {
-        int result = attempt();
-        if (result >= 0)
-            return result;
-        if (errno != ENOENT && errno != ENXIO)
-            break;
-        usleep(DEVICE_WAIT_US);
-    }
-    die("cannot %s", action);
-}
-
 static int mount_root(void)
 {
     return mount(ROOT_DISK, NEW_ROOT, "ext4", MS_NOATIME, "discard,noinit_itable");
@@ -124,7 +106,7 @@ static int mount_root(void)
 static void switch_root(void)
 {
     mkdir(NEW_ROOT, 0755);
-    wait_for(mount_root, "mount " ROOT_DISK);
+    kernel_wait(mount_root, "mount " ROOT_DISK);
     if (chdir(NEW_ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0)
         die("cannot switch to the root disk");
 }
@@ -177,5 +159,5 @@ int boot_system(void)
     switch_root();
     furnish();
     tune();
-    return wait_for(open_port, "open the port " GUEST_PORT_NAME);
+    return kernel_wait(open_port, "open the port " GUEST_PORT_NAME);
 }

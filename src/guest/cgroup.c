@@ -40,8 +40,8 @@ static uint64_t workload_memory(void)
 void cgroup_init(void)
 {
     auto_close int root = kernel_open(AT_FDCWD, "/sys/fs/cgroup", O_DIRECTORY);
-    /* With "cpu", a thousand busy processes weigh no more than the daemon. */
-    kernel_set(root, "cgroup.subtree_control", "+cpu +memory +pids");
+    /* Without "cpu" the kernel shares time by session, so a fork bomb gets one command's share. */
+    kernel_set(root, "cgroup.subtree_control", "+memory +pids");
     for (size_t i = 0; i < COUNT_OF(cgroups); i++) {
         mkdirat(root, cgroups[i].path, 0755);
         cgroups[i].folder = kernel_open(root, cgroups[i].path, O_DIRECTORY);

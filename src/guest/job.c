@@ -1,8 +1,10 @@
 #include "guest/job.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
 
 #include "base/buffer.h"
@@ -11,6 +13,7 @@
 /* Longer than a kernel tick, so that setting the timer seldom reprograms the hardware. */
 #define PATIENCE_NS (8L * 1000 * 1000)
 #define MAX_LATE (JOB_MAX_RUNNING - 16)
+#define NICENESS (-10)
 #define STACK_SIZE (256 * KIB)
 
 /* These belong to the loop. */
@@ -93,11 +96,19 @@ static void wait_for_loop(void)
     late_count++;
 }
 
+/* Ahead of the workload, which inherits none of this. */
+static void raise_priority(void)
+{
+    sched_setscheduler(0, SCHED_OTHER | SCHED_RESET_ON_FORK, &(struct sched_param){0});
+    setpriority(PRIO_PROCESS, 0, NICENESS);
+}
+
 static _Noreturn void serve(void);
 
 /* Threads never end: a process that one has started would see that as its parent's death. */
 static void *run_spare(void *unused)
 {
+    raise_priority();
     wait_for_loop();
     serve();
 }
@@ -157,6 +168,7 @@ static void serve(void)
 void jobs_serve(void (*flush)(void))
 {
     flush_output = flush;
+    raise_priority();
     patience_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (patience_fd < 0 || !ensure_spare())
         die("cannot prepare a spare thread");

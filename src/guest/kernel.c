@@ -5,6 +5,9 @@
 #include "guest/failure.h"
 #include "guest/resource.h"
 
+#define DEVICE_WAIT_US 2000
+#define DEVICE_ATTEMPTS 10000
+
 int kernel_open(int folder, const char *path, int flags)
 {
     int fd = openat(folder, path, flags | O_CLOEXEC);
@@ -18,6 +21,19 @@ void kernel_set(int folder, const char *path, const char *value)
     auto_close int fd = kernel_open(folder, path, O_WRONLY);
     if (!kernel_write(fd, value))
         die("cannot set %s to %s", path, value);
+}
+
+int kernel_wait(int (*attempt)(void), const char *action)
+{
+    for (int i = 0; i < DEVICE_ATTEMPTS; i++) {
+        int result = attempt();
+        if (result >= 0)
+            return result;
+        if (errno != ENOENT && errno != ENXIO)
+            break;
+        usleep(DEVICE_WAIT_US);
+    }
+    die("cannot %s", action);
 }
 
 bool kernel_write(int fd, const char *value)

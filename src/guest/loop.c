@@ -101,12 +101,22 @@ static void ring_alarms(void *unused)
     advance_timer();
 }
 
+static void control(Poller *poller, int command, uint32_t events)
+{
+    struct epoll_event event = {.events = events | EPOLLET, .data.ptr = poller};
+    if (epoll_ctl(epoll_fd, command, poller->fd, &event) < 0)
+        die("cannot poll descriptor %d", poller->fd);
+}
+
 void poller_start(Poller *poller, int fd, uint32_t events, Action action, void *data)
 {
     *poller = (Poller){.task = {action, data}, .fd = fd};
-    struct epoll_event event = {.events = events | EPOLLET, .data.ptr = poller};
-    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
-        die("cannot poll descriptor %d", fd);
+    control(poller, EPOLL_CTL_ADD, events);
+}
+
+void poller_change(Poller *poller, uint32_t events)
+{
+    control(poller, EPOLL_CTL_MOD, events);
 }
 
 int poller_stop(Poller *poller)

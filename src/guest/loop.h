@@ -49,5 +49,7 @@ typedef struct {
 
 /* `events` is EPOLLIN, EPOLLOUT or both. An error or hang-up sets both flags. */
 void poller_start(Poller *poller, int fd, uint32_t events, Action action, void *data);
+/* Replaces the events, and reports those that hold now. */
+void poller_change(Poller *poller, uint32_t events);
 /* Gives the descriptor back. */
 int poller_stop(Poller *poller);

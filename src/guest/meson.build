@@ -1,4 +1,3 @@
-# All but main.c, so that unit tests can use the parts that also run on a host.
 guest_sources = files(
   'account.c',
   'boot.c',
@@ -44,3 +43,10 @@ programs += {'space-guest': {
   'pie': false,
   'override_options': ['b_sanitize=none', 'b_pie=false'],
 }}
+
+# The parts that also run on a host.
+guest = declare_dependency(
+  link_with: static_library('guest', guest_sources, include_directories: includes,
+    build_by_default: false),
+  include_directories: includes, dependencies: [glib, dependency('threads')])
+unit_tests += {'guest_feed': [guest], 'guest_files': [guest], 'guest_loop': [guest]}

@@ -72,6 +72,17 @@ static void bring_up_links(void)
     configure(fd, SIOCSARP, &neighbour, "the gateway's hardware address");
 }
 
+/* Reading this also makes the kernel act on the carrier now, and not up to a second later. */
+static int check_carrier(void)
+{
+    char text[8];
+    auto_close int fd = kernel_open(AT_FDCWD, "/sys/class/net/" CARD "/carrier", O_RDONLY);
+    if (kernel_read(fd, text, sizeof text)[0] == '1')
+        return 0;
+    errno = ENXIO;
+    return -1;
+}
+
 static void read_whole(int fd, Buffer *content)
 {
     ssize_t size;
@@ -111,6 +122,7 @@ static int cover(const char *path, Bytes content)
 void network_init(void)
 {
     bring_up_links();
+    kernel_wait(check_carrier, "find a carrier on " CARD);
 
     auto_buffer Buffer hosts = {0};
     auto_close int fd = open("/etc/hosts", O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
