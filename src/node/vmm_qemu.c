@@ -84,6 +84,8 @@ static void add_board(Buffer *arguments, const Machine *machine)
     add_option(arguments, "-machine",
                "microvm,acpi=on,pit=off,pic=off,rtc=on,suppress-vmdesc=on,mem-merge=off,"
                "memory-backend=memory");
+    /* SeaBIOS puts the ACPI tables at the top of memory, where the initramfs overwrites them. */
+    add_option(arguments, "-bios", "qboot.rom");
     add_option(arguments, "-cpu", "%s", machine->cpu);
     add_option(arguments, "-smp", "%u", machine->resources.cpus);
     add_option(arguments, "-m", "%u", machine->resources.memory_mib);
