@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "guest/journal.h"
@@ -24,7 +25,7 @@ static struct {
     [CGROUP_REHEARSAL] = {"rehearsal"},
 };
 
-static int process_limit_fd, events_fd, cpu_fd;
+static int process_limit_fd, events_fd, cpu_fd, rehearsers_fd;
 static uint32_t process_limit;
 
 static uint64_t workload_memory(void)
@@ -56,6 +57,7 @@ void cgroup_init(void)
     process_limit_fd = kernel_open(cgroups[CGROUP_MAIN].folder, "pids.max", O_WRONLY);
     events_fd = kernel_open(workload, "cgroup.events", O_RDONLY);
     cpu_fd = kernel_open(workload, "cpu.stat", O_RDONLY);
+    rehearsers_fd = kernel_open(cgroups[CGROUP_REHEARSAL].folder, "cgroup.procs", O_RDONLY);
 }
 
 int cgroup_descriptor(Cgroup cgroup)
@@ -91,6 +93,14 @@ bool cgroup_wait_frozen(Failure *failure)
         poll(&(struct pollfd){events_fd, POLLPRI}, 1, FREEZE_CHECK_MS);
     }
     return true;
+}
+
+void cgroup_end_rehearsal(void)
+{
+    char text[4 * KIB];
+    const char *line = kernel_read(rehearsers_fd, text, sizeof text);
+    for (const char *end; (end = strchr(line, '\n')); line = end + 1)
+        kill((pid_t)strtol(line, NULL, 10), SIGKILL);
 }
 
 uint64_t cgroup_cpu_us(void)

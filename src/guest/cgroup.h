@@ -28,4 +28,6 @@ bool cgroup_limit_processes(uint32_t limit, Failure *failure);
 bool cgroup_set_frozen(Cgroup cgroup, bool frozen, Failure *failure);
 /* Blocks until every process of the workload has stopped, within a time limit. */
 bool cgroup_wait_frozen(Failure *failure);
+/* Kills the warm-up commands, and whatever their login files have left running. */
+void cgroup_end_rehearsal(void);
 uint64_t cgroup_cpu_us(void);

@@ -74,6 +74,7 @@ static bool thaw(bool rehearsal, Failure *failure)
 
 static void forget_past(void)
 {
+    cgroup_end_rehearsal();
     processes_forget();
     watches_forget();
     journal_forget();
@@ -146,6 +147,8 @@ void lifecycle_quiesce(Call *call)
             quiesce_done(quiescing);
             return;
         }
+        if (state == REHEARSING)
+            cgroup_end_rehearsal();
         state = DORMANT;
     }
     job_start(&quiescing->job);

@@ -48,6 +48,6 @@ static inline void *link_item(Link *link, size_t offset)
 
 /* The body may remove or free `item`, but no other. */
 #define LIST_EACH(type, item, list, member)                                                   \
-    for (type * (item) = LIST_HEAD_ITEM(list, type, member), *item##_next;                    \
+    for (__typeof__(type) *(item) = LIST_HEAD_ITEM(list, type, member), *item##_next;         \
          (item) && (item##_next = link_item((item)->member.next, offsetof(type, member)), 1); \
          (item) = item##_next)

@@ -16,6 +16,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include "guest/journal.h"
 #include "guest/kernel.h"
 #include "guest/resource.h"
 #include "wire/guest.h"
@@ -164,8 +165,12 @@ bool network_set_hostname(const char *name, Failure *failure)
         return true;
 
     *stpcpy(line, name) = '\n';
-    if (sethostname(name, length) < 0 || !replace_content(hostname_fd, BYTES(line, length + 1)) ||
-        !update_hosts(BYTES(line, length + 1)))
+    if (sethostname(name, length) < 0)
         return failure_from_errno(failure, "cannot set the host name");
+    /* A workload that has filled /run must still be able to wake. */
+    Bytes name_line = BYTES(line, length + 1);
+    if (!replace_content(hostname_fd, name_line) || !update_hosts(name_line))
+        journal_add(GUEST_LOG_WARNING, "Host name not written to /etc", "reason", strerror(errno),
+                    NULL);
     return true;
 }

@@ -22,7 +22,7 @@ typedef struct {
     Link link;
     pid_t pid;
     char *tag;
-    bool terminal, rehearsal, overdue;
+    bool terminal, overdue;
     Buffer description; /* a GuestProcess */
     Feed *feed;
     Task wake;
@@ -156,7 +156,6 @@ static Process *process_new(const Start *start)
     *process = (Process){.pid = spawned->pid,
                          .tag = text_copy(request->tag),
                          .terminal = spawned->error < 0,
-                         .rehearsal = start->defaults->rehearsal,
                          .wake = {resume_output, process},
                          .deadline = {on_deadline, process}};
     GuestProcess description = {(uint32_t)process->pid, request->tag, request->arguments,
@@ -303,8 +302,6 @@ size_t processes_running(void)
 void processes_forget(void)
 {
     LIST_EACH (Process, process, &running, link) {
-        if (process->rehearsal)
-            kill(-process->pid, SIGKILL);
         disconnect(process);
         feed_finish(process->feed, STATUS_NOT_FOUND, bytes_of_text("a new sandbox has begun"));
         process_free(process);

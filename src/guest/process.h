@@ -6,7 +6,7 @@
 /* Call before any thread starts. */
 void processes_init(void);
 size_t processes_running(void);
-/* Drops all that is known of them. Those of a rehearsal are killed; the others run on. */
+/* Drops all that is known of them. Those that run go on, and their output is discarded. */
 void processes_forget(void);
 
 void process_start(Call *call);
