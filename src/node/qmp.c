@@ -34,17 +34,20 @@ static bool read_more(Qmp *qmp, GError **error)
     ssize_t size = TEMP_FAILURE_RETRY(read(qmp->fd, piece, sizeof piece));
     if (size < 0 && errno == EAGAIN)
         return fail(error, STATUS_TIMEOUT, "it does not answer");
-    if (size <= 0)
+    qmp->hung_up = size <= 0;
+    if (qmp->hung_up)
         return fail(error, STATUS_INTERNAL, "it has ended; the log has its last output");
     g_string_append_len(qmp->input, piece, size);
     return true;
 }
 
-/* Skips the greeting and events. */
-static bool read_answer(Qmp *qmp, GError **error)
+/* Reads until a command's answer, or with `migration` until that is complete. */
+static bool read_answer(Qmp *qmp, bool migration, GError **error)
 {
     gint64 deadline = g_get_monotonic_time() + TIMEOUT_SECONDS * G_TIME_SPAN_SECOND;
     while (g_get_monotonic_time() < deadline) {
+        if (migration && qmp->migrated)
+            return true;
         const char *end = memchr(qmp->input->str, '\n', qmp->input->len);
         if (!end) {
             if (!read_more(qmp, error))
@@ -55,7 +58,9 @@ static bool read_answer(Qmp *qmp, GError **error)
         g_autoptr(json_t) line = json_loadb(qmp->input->str, size, 0, NULL);
         g_string_erase(qmp->input, 0, (gssize)size);
 
-        const char *reason;
+        const char *reason, *event, *status;
+        if (json_unpack(line, "{s:s, s:{s:s}}", "event", &event, "data", "status", &status) == 0)
+            qmp->migrated = g_str_equal(event, "MIGRATION") && g_str_equal(status, "completed");
         if (json_object_get(line, "return"))
             return true;
         if (json_unpack(line, "{s:{s:s}}", "error", "desc", &reason) == 0)
@@ -69,7 +74,8 @@ static bool exchange(Qmp *qmp, const char *command, const char *arguments, int f
     g_autofree char *line = g_strdup_printf("{\"execute\":\"%s\",\"arguments\":%s}", command,
                                             arguments ? arguments : "{}");
     FdList fds = {{fd}, fd >= 0};
-    return fd_send_message(qmp->fd, bytes_of_text(line), &fds, error) && read_answer(qmp, error);
+    return fd_send_message(qmp->fd, bytes_of_text(line), &fds, error) &&
+           read_answer(qmp, false, error);
 }
 
 static bool connect_monitor(Qmp *qmp, GError **error)
@@ -93,4 +99,9 @@ bool qmp_execute(Qmp *qmp, const char *command, const char *arguments, int fd, G
     fd_clear(&qmp->fd);
     g_string_truncate(qmp->input, 0);
     return fail_context(error, "QEMU: %s", command);
+}
+
+bool qmp_await_migration(Qmp *qmp, GError **error)
+{
+    return read_answer(qmp, true, error) || fail_context(error, "QEMU: loading the guest");
 }

@@ -209,7 +209,7 @@ static void prepare_to_kill(Vm *vm)
 {
     loop_call(leave_loop, vm);
     /* A VMM that ended by itself has left its reason with the bridge, which logs it and exits. */
-    if (has_exited(vm, JAIL_VMM, 0))
+    if (vmm_has_ended(vm->vmm) || has_exited(vm, JAIL_VMM, 0))
         has_exited(vm, JAIL_BRIDGE, LAST_WORDS_TIMEOUT_MS);
 }
 

@@ -26,6 +26,8 @@ uint64_t vmm_memory_overhead(const Machine *machine);
 /* `socket` is the path of what the VMM holds as VMM_FD_MONITOR. Connects on first use. */
 Vmm *vmm_new(const char *socket);
 void vmm_free(Vmm *vmm);
+/* Whether a call has failed because the VMM is on its way out. */
+bool vmm_has_ended(const Vmm *vmm);
 
 /* Also finishes the disk's requests and flushes it. */
 bool vmm_freeze(Vmm *vmm, GError **error);

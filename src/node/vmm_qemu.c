@@ -17,7 +17,8 @@
 #define DEVICE_SET 1
 #define MAX_STATE_SIZE (16 * MIB)
 #define TRANSLATION_CACHE_MIB 256
-#define STATE_FDSET "9"
+#define LOAD_FDSET "20"
+#define SAVE_FDSET "21"
 
 /* x86-64-v2, which today's numpy and Node need. ARAT lets an idle guest stop its tick. */
 #define EMULATED_CPU "Westmere-v1,+arat"
@@ -122,8 +123,11 @@ void vmm_arguments(const Machine *machine, bool boot, Buffer *arguments)
     add_process_options(arguments);
     add_board(arguments, machine);
     add_devices(arguments);
-    if (!boot)
+    if (!boot) {
+        add_option(arguments, "-incoming", "defer");
+        add_option(arguments, "-global", "migration.x-events=on");
         return;
+    }
     add_option(arguments, "-kernel", RUNTIME_KERNEL);
     add_option(arguments, "-initrd", RUNTIME_INITRAMFS);
     if (machine->kvm)
@@ -145,6 +149,11 @@ void vmm_free(Vmm *vmm)
     g_free(vmm);
 }
 
+bool vmm_has_ended(const Vmm *vmm)
+{
+    return vmm->qmp.hung_up;
+}
+
 bool vmm_freeze(Vmm *vmm, GError **error)
 {
     return qmp_execute(&vmm->qmp, "stop", NULL, -1, error);
@@ -157,27 +166,34 @@ bool vmm_thaw(Vmm *vmm, GError **error)
 
 /*
  * The state passes through a file in memory, so that QEMU never holds one that another sandbox
- * reads. It picks a descriptor by access mode, hence the second open. The commands are named for
- * Xen, but need none.
+ * reads. It wants a descriptor of the exact access mode, hence the second open.
  */
-static bool transfer_state(Vmm *vmm, int file, int access, const char *command,
-                           const char *arguments, GError **error)
-{
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file);
-    auto_fd int fd = storage_open(path, access, error);
-    return fd >= 0 &&
-           qmp_execute(&vmm->qmp, "add-fd", "{\"fdset-id\":" STATE_FDSET "}", fd, error) &&
-           qmp_execute(&vmm->qmp, command, arguments, -1, error) &&
-           qmp_execute(&vmm->qmp, "remove-fd", "{\"fdset-id\":" STATE_FDSET "}", -1, error);
-}
-
-bool vmm_save(Vmm *vmm, Buffer *state, GError **error)
+static int lend_memory_file(Vmm *vmm, Bytes contents, int access, const char *fdset, GError **error)
 {
     auto_fd int file = memfd_create("state", MFD_CLOEXEC);
+    if (file < 0) {
+        fail_errno(error, "cannot make a file in memory");
+        return -1;
+    }
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file);
+    auto_fd int lent = storage_open(path, access, error);
+    if (lent < 0 || !fd_write_all(file, contents, error) ||
+        !qmp_execute(&vmm->qmp, "add-fd", fdset, lent, error))
+        return -1;
+    return g_steal_fd(&file);
+}
+
+/* The command is named for Xen, but needs none. It writes a migration stream without the memory. */
+bool vmm_save(Vmm *vmm, Buffer *state, GError **error)
+{
+    static const char fdset[] = "{\"fdset-id\":" SAVE_FDSET "}";
+    auto_fd int file = lend_memory_file(vmm, NO_BYTES, O_WRONLY, fdset, error);
     if (file < 0)
-        return fail_errno(error, "cannot make a file in memory");
-    if (!transfer_state(vmm, file, O_WRONLY, "xen-save-devices-state",
-                        "{\"filename\":\"/dev/fdset/" STATE_FDSET "\",\"live\":false}", error))
+        return false;
+    bool saved =
+        qmp_execute(&vmm->qmp, "xen-save-devices-state",
+                    "{\"filename\":\"/dev/fdset/" SAVE_FDSET "\",\"live\":false}", -1, error);
+    if (!qmp_execute(&vmm->qmp, "remove-fd", fdset, -1, saved ? error : NULL) || !saved)
         return false;
 
     size_t size = (size_t)lseek(file, 0, SEEK_END);
@@ -189,10 +205,10 @@ bool vmm_save(Vmm *vmm, Buffer *state, GError **error)
 
 bool vmm_load(Vmm *vmm, Bytes state, GError **error)
 {
-    auto_fd int file = memfd_create("state", MFD_CLOEXEC);
-    if (file < 0)
-        return fail_errno(error, "cannot make a file in memory");
-    return fd_write_all(file, state, error) &&
-           transfer_state(vmm, file, O_RDONLY, "xen-load-devices-state",
-                          "{\"filename\":\"/dev/fdset/" STATE_FDSET "\"}", error);
+    auto_fd int file =
+        lend_memory_file(vmm, state, O_RDONLY, "{\"fdset-id\":" LOAD_FDSET "}", error);
+    return file >= 0 &&
+           qmp_execute(&vmm->qmp, "migrate-incoming",
+                       "{\"uri\":\"file:/dev/fdset/" LOAD_FDSET "\"}", -1, error) &&
+           qmp_await_migration(&vmm->qmp, error);
 }
