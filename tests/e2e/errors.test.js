@@ -81,7 +81,9 @@ sandboxTest('a killed sandbox ends its commands, and refuses new calls', async (
   const command = await background(sandbox, 'sleep 300')
   await sandbox.kill()
   await assert.rejects(command.wait(), e2b.TimeoutError)
-  await assert.rejects(sandbox.commands.run('true'), e2b.TimeoutError)
+  // The SDK for Node 20 has no class for a sandbox that does not run.
+  const notRunning = e2b.SandboxNotRunningError ?? e2b.SandboxNotFoundError
+  await assert.rejects(sandbox.commands.run('true'), notRunning)
   await refused(sandbox.files.read('/etc/hostname'), 'TimeoutError', /was not found/)
 })
 
