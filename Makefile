@@ -3,7 +3,9 @@
 # For instance: make test BUILD=build-asan MESON_FLAGS=-Db_sanitize=address,undefined
 BUILD = build
 MESON_FLAGS =
+E2E_FLAGS =
 SPACE = $(BUILD)/space
+SUITES = scripts/test-unit '$(strip scripts/test-e2e $(E2E_FLAGS))'
 
 # Under sudo, the checkout's owner builds, so that a later plain `make` can still write there.
 OWNER = $(shell stat -c %u $(firstword $(wildcard $(BUILD)) .))
@@ -11,7 +13,7 @@ ifeq ($(shell id -u):$(OWNER),0:$(SUDO_UID))
 AS_OWNER = setpriv --reuid $(SUDO_UID) --regid $(SUDO_GID) --init-groups --reset-env
 endif
 
-.PHONY: all deps quickstart test test-all clean
+.PHONY: all deps quickstart test-programs test test-all lint clean
 
 all: $(BUILD)/build.ninja
 	$(AS_OWNER) ninja -C $(BUILD)
@@ -30,16 +32,21 @@ quickstart: deps
 	@echo "To point E2B's SDKs at Space, set these variables:"
 	@$(SPACE) env
 
-# The unit tests' log has a name of its own, since root writes it.
-test:
+test-programs:
 	scripts/deps build test
 	$(MAKE) --no-print-directory all
 	$(AS_OWNER) ninja -C $(BUILD) meson-test-prereq
-	scripts/offline meson test -C $(BUILD) --no-rebuild --print-errorlogs --logbase root
-	SPACE_BUILD=$(BUILD) scripts/test-e2e
 
-test-all: test
-	SPACE_BUILD=$(BUILD) scripts/test-e2e --newest
+test: test-programs
+	SPACE_BUILD=$(BUILD) scripts/tally $(SUITES)
+
+test-all: test-programs
+	SPACE_BUILD=$(BUILD) scripts/tally $(SUITES) scripts/test-python scripts/test-lab
+
+lint:
+	scripts/deps build test lint
+	$(MAKE) --no-print-directory $(BUILD)/build.ninja
+	SPACE_BUILD=$(BUILD) scripts/lint
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-*/
