@@ -13,14 +13,14 @@
     "mke2fs", "-q", "-t", "ext4", "-T", "default", "-b", "4096", "-m", "1", "-E", \
         "assume_storage_prezeroed=1"
 
-static char *tree_name(void)
+char *image_system_name(void)
 {
     return cache_name("root", ARGUMENTS(BASE_PACKAGES, BASE_SETUP));
 }
 
 char *image_tree_path(void)
 {
-    g_autofree char *name = tree_name();
+    g_autofree char *name = image_system_name();
     return cache_path(name, CACHE_TREE);
 }
 
@@ -49,7 +49,7 @@ static bool build_disk(const CacheBuild *build, const void *size, GError **error
 
 char *image_prepare(unsigned disk_mib, GError **error)
 {
-    g_autofree char *name = tree_name();
+    g_autofree char *name = image_system_name();
     if (!cache_ensure(name, "the base template's system", build_tree, NULL, error))
         return NULL;
     g_autofree char *stamp = cache_read_stamp(name, error);

@@ -12,3 +12,6 @@ char *image_path(const char *id);
 
 /* The same files, unpacked, after image_prepare(). Never write to them. */
 char *image_tree_path(void);
+
+/* The name of the cache entry that holds the base template's system. */
+char *image_system_name(void);

@@ -20,7 +20,7 @@ typedef struct {
     Bytes daemon;
 } Parts;
 
-static char *entry_name(void)
+char *runtime_entry_name(void)
 {
     return cache_name("runtime", ARGUMENTS(RUNTIME_PACKAGES, RUNTIME_SETUP));
 }
@@ -41,7 +41,7 @@ static bool build_entry(const CacheBuild *build, const void *data, GError **erro
 
 bool runtime_prepare(GError **error)
 {
-    g_autofree char *name = entry_name();
+    g_autofree char *name = runtime_entry_name();
     return cache_ensure(name, "the runtime, QEMU and the guest's kernel", build_entry, NULL, error);
 }
 
@@ -63,7 +63,7 @@ static bool assemble(const char *path, const void *data, GError **error)
 
 char *runtime_install(const char *runtimes, const char *daemon, const char *log, GError **error)
 {
-    g_autofree char *name = entry_name();
+    g_autofree char *name = runtime_entry_name();
     g_autofree char *stamp = cache_read_stamp(name, error);
     g_autofree char *program = NULL;
     size_t size;

@@ -12,3 +12,6 @@ bool runtime_prepare(GError **error);
  * `daemon`, unless it exists. Returns its name, the runtime's ID.
  */
 char *runtime_install(const char *runtimes, const char *daemon, const char *log, GError **error);
+
+/* The name of the cache entry that runtime_prepare() fills. */
+char *runtime_entry_name(void);
