@@ -44,11 +44,16 @@
 #define NODE_DIR "node"
 #define NODE_SOCKET NODE_DIR "/node.sock"
 #define NODE_IDENTITY_FILE NODE_DIR "/link.pem"
+#define STORAGE_KEY_FILE NODE_DIR "/storage.key" /* STORAGE_KEY_SIZE random bytes */
+#define STORAGE_KEY_SIZE 32
 #define LOCAL_NODE_NAME "local" /* the name in its certificate, and the node's ID */
 
 /* Owned by the node's user, mode 0700. Can reflink: else VOLUME_FILE is mounted on it. */
 #define VOLUME_DIR "volume"
 #define VOLUME_FILE "volume.btrfs"
+
+/* Owned by the node's user, mode 0700: the object store, which holds what is suspended. */
+#define OBJECTS_DIR "objects"
 
 /* Within a runtime, which is the root of each VMM's jail. */
 #define RUNTIME_VMM "/usr/bin/qemu-system-x86_64"
