@@ -3,6 +3,7 @@ node = declare_dependency(
   link_with: static_library('node',
     'capacity.c',
     'evidence.c',
+    'extents.c',
     'guest.c',
     'machine.c',
     'memory.c',
