@@ -108,7 +108,10 @@ static bool read_template(const json_t *body, Sandbox *wish, GError **error)
 
 bool create_options_read(const json_t *body, CreateOptions *options, GError **error)
 {
-    /* "secure" asks for the access token, which every sandbox has. */
+    /*
+     * "secure" asks for the access token, which every sandbox has. The client acts on "mcp" itself:
+     * it starts the template's gateway, and kills the sandbox if there is none.
+     */
     static const char *const known[] = {
         "templateID", "timeout",   "metadata",        "envVars",    "network", "allow_internet_access",
         "secure",     "autoPause", "autoPauseMemory", "autoResume", "mcp",     "iam",
@@ -123,7 +126,6 @@ bool create_options_read(const json_t *body, CreateOptions *options, GError **er
         !json_member_flag(body, "allow_internet_access", &wish->internet, error) ||
         !json_member_object(body, "network", &network, error) ||
         !read_network(network, options, error) || !read_lifecycle(body, error) ||
-        !refuse_unless_empty(body, "mcp", "there is no MCP gateway", error) ||
         !refuse_unless_empty(body, "iam", "there are no workload tokens", error) ||
         !refuse_unless_empty(body, "volumeMounts", "there are no volumes", error))
         return false;
