@@ -9,3 +9,5 @@ wire = declare_dependency(
     'node.c',
     dependencies: base),
   dependencies: base)
+
+unit_tests += {'channel': [wire], 'message': [wire]}

@@ -203,6 +203,8 @@ void stream_close(Stream *stream, Status status, Bytes payload)
         send_frame(stream, &stream->backlog, header, payload);
         stream_set_handler(stream, NULL, NULL);
         stream->closing = true;
+        /* The peer's own close may wait behind a backlog too. */
+        stream_set_reading(stream, true);
         return;
     }
     send_frame(stream, &stream->channel->output, header, payload);
@@ -274,7 +276,9 @@ static const char *receive_message(Stream *stream, const FrameHeader *header, By
         stream->handler->message(stream, header->tag, payload, stream->data);
         if ((stream = find_stream(channel, header->stream)))
             give_credit_if_due(stream);
-    } else if (!stream->closing) {
+    } else if (stream->closing) {
+        give_credit_if_due(stream);
+    } else {
         Bytes reason = bytes_of_text("the stream carried an unexpected message");
         send_frame(stream, &channel->output,
                    (FrameHeader){.type = FRAME_CLOSE, .tag = STATUS_INVALID}, reason);
