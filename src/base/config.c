@@ -86,12 +86,14 @@ static const Setting *find_setting(const char *section, const char *key)
     return NULL;
 }
 
-static bool apply_text(Config *config, const char *text, size_t size, GError **error)
+static bool apply_text(Config *config, char *text, size_t size, GError **error)
 {
     if (!g_utf8_validate_len(text, size, NULL))
         return fail(error, STATUS_INVALID, "the file is not UTF-8 text");
     if (g_str_has_prefix(text, BYTE_ORDER_MARK))
         text += strlen(BYTE_ORDER_MARK);
+    /* Else a file whose lines end with CR alone would read as its first comment. */
+    g_strdelimit(text, "\r", '\n');
 
     g_autoptr(GKeyFile) file = g_key_file_new();
     if (!g_key_file_load_from_data(file, text, strlen(text), G_KEY_FILE_KEEP_TRANSLATIONS, error))

@@ -21,3 +21,5 @@ node = declare_dependency(
     dependencies: node_libraries),
   dependencies: node_libraries)
 programs += {'space-node': {'sources': files('main.c'), 'dependencies': node}}
+
+unit_tests += {'node_records': [node]}

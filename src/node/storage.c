@@ -120,16 +120,17 @@ GStrv storage_list(const char *path, GError **error)
     return g_strv_builder_end(names);
 }
 
-static uint32_t checksum(Bytes bytes)
+/* With the version, so that damage to that is not taken for a later release. */
+static uint32_t checksum(uint32_t version, Bytes bytes)
 {
-    return (uint32_t)crc32_z(0, bytes.data, bytes.size);
+    return (uint32_t)crc32_z(version, bytes.data, bytes.size);
 }
 
 bool record_save(const char *path, const RecordFormat *format, const void *record, GError **error)
 {
     auto_buffer Buffer message = {0}, file = {0};
     Bytes body = message_encode(format->schema, record, &message);
-    RecordHeader header = {RECORD_MAGIC, format->version, checksum(body)};
+    RecordHeader header = {RECORD_MAGIC, format->version, checksum(format->version, body)};
     buffer_append(&file, BYTES(&header, sizeof header));
     buffer_append(&file, body);
 
@@ -152,7 +153,7 @@ bool record_load(const char *path, const RecordFormat *format, void *record, GEr
     if (header.magic != RECORD_MAGIC)
         return fail(error, STATUS_INTERNAL, "%s is damaged", path);
     Bytes body = BYTES(contents + sizeof header, size - sizeof header);
-    if (header.checksum != checksum(body))
+    if (header.checksum != checksum(header.version, body))
         return fail(error, STATUS_INTERNAL, "%s is damaged", path);
     if (header.version > format->version || !message_decode(format->schema, body, record))
         return fail(error, STATUS_UNSUPPORTED, "%s is from a later release of Space", path);
