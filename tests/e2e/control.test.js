@@ -7,7 +7,16 @@ import net from 'node:net'
 import { text } from 'node:stream/consumers'
 
 import { api, request } from './support/http.js'
-import { MIB, createSandbox, sandboxTest, sh, shared, test, until } from './support/sandbox.js'
+import {
+  MIB,
+  createSandbox,
+  sandboxTest,
+  settled,
+  sh,
+  shared,
+  test,
+  until,
+} from './support/sandbox.js'
 import { Sandbox } from './support/sdk.js'
 
 const BASE = { templateID: 'base' }
@@ -155,7 +164,7 @@ test('a create whose caller has left leaves no sandbox', async (t) => {
   )
   // This one begins later, and gives the first the time to show.
   const { sandboxId } = await createSandbox(t, tenant.options)
-  await until('the orphan to go', async () => `${await listed(tenant)}` === sandboxId)
+  assert.equal(await settled('the listing', async () => `${await listed(tenant)}`), sandboxId)
 })
 
 sandboxTest('metrics and logs', async (sandbox) => {

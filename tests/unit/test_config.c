@@ -75,9 +75,9 @@ static void test_mistakes(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/config/defaults", test_defaults);
     g_test_add_func("/config/spellings", test_spellings);
     g_test_add_func("/config/mistakes", test_mistakes);
-    return g_test_run();
+    return scratch_run_tests();
 }

@@ -88,10 +88,10 @@ static void test_writes_are_whole_and_outlive_the_process(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/db/migrations/once", test_each_migration_runs_once);
     g_test_add_func("/db/migrations/later-version", test_later_version);
     g_test_add_func("/db/migrations/failure", test_failed_migration);
     g_test_add_func("/db/writes", test_writes_are_whole_and_outlive_the_process);
-    return g_test_run();
+    return scratch_run_tests();
 }

@@ -91,10 +91,10 @@ static Status judge_peer(uint32_t pid, uint32_t uid, JailMember member)
 {
     int pair[2];
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair));
-    auto_fd int near = pair[0];
-    auto_fd int far = pair[1];
     g_autoptr(GError) error = NULL;
-    jail_peer_verify(&(JailFacts){.members[JAIL_BRIDGE] = {pid, uid}}, member, near, &error);
+    jail_peer_verify(&(JailFacts){.members[JAIL_BRIDGE] = {pid, uid}}, member, pair[0], &error);
+    close(pair[0]);
+    close(pair[1]);
     return error_status(error);
 }
 
@@ -109,10 +109,10 @@ static void test_peer(void)
 
 int main(int argc, char **argv)
 {
-    g_test_init(&argc, &argv, G_TEST_OPTION_ISOLATE_DIRS, NULL);
+    g_test_init(&argc, &argv, NULL);
     g_test_add_func("/record/versions", test_versions);
     g_test_add_func("/record/damage", test_damage);
     g_test_add_func("/evidence/facts", test_facts);
     g_test_add_func("/evidence/peer", test_peer);
-    return g_test_run();
+    return scratch_run_tests();
 }

@@ -19,6 +19,7 @@ export function readText(path) {
 export function mounts(pid = 'self') {
   return readText(`/proc/${pid}/mountinfo`)
     .split('\n')
+    .filter(Boolean)
     .map((line) => {
       const [[, , , root, point, flags], [type, , options]] = line
         .split(' - ')
