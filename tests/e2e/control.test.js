@@ -212,7 +212,6 @@ test('a bad create is refused with its cause, and leaves nothing', async (t) => 
     [json({ metadata: { text: 'x'.repeat(70_000) } }), 400, /metadata is larger/],
     [json({ envVars: { 'A=B': '' } }), 400, /A=B/],
     [json({ envVars: { A: '\0' } }), 400, /NUL/],
-    unsupported('mcp', { mcp: { exa: {} } }),
     unsupported('iam', { iam: { tokens: {} } }),
     unsupported('volumeMounts', { volumeMounts: [{ name: 'a', path: '/a' }] }),
     unsupported('allowOut', { network: { allowOut: ['server.test'] } }),
