@@ -1,4 +1,5 @@
 // Runs the given test files, or all, beside one shared installation. scripts/test-e2e starts it.
+import { setMaxListeners } from 'node:events'
 import fs from 'node:fs'
 import path from 'node:path'
 import { pipeline } from 'node:stream/promises'
@@ -22,6 +23,7 @@ const files = positionals.length > 0 ? positionals : allFiles.map((name) => `${h
 
 const counts = { passed: 0, failed: 0 }
 const stop = new AbortController()
+setMaxListeners(Infinity, stop.signal) // each file listens
 
 function fail(error) {
   console.error(error.message)

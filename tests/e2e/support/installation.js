@@ -101,6 +101,9 @@ export class Installation {
   /** Purges it, and rejects if its log shows a crash or a sanitizer's report. */
   async remove() {
     if (!fs.existsSync(this.dir)) return
+    // `space down` leaves a folder alone that never became an installation.
+    if (fs.readdirSync(this.dir).every((name) => name === 'space.conf'))
+      return fs.rmSync(this.dir, { recursive: true })
     // Held open, the log outlasts the purge, and has what the services said as they stopped.
     const log = fs.existsSync(this.logFile) ? await fs.promises.open(this.logFile) : null
     await this.space('down', '--purge')
