@@ -51,13 +51,37 @@ static bool save_certificate(const Installation *installation, const char *name,
     return identity_save_certificate(identity, path, error);
 }
 
+static bool save_random(const Installation *installation, const char *name, unsigned user,
+                        size_t size, GError **error)
+{
+    g_autofree uint8_t *key = g_malloc(size);
+    random_fill(key, size);
+    return save_secret(installation, name, user, BYTES(key, size), error);
+}
+
 static bool ensure_token_key(const Installation *installation, GError **error)
 {
-    if (installation_has(installation, TOKEN_KEY_FILE))
+    return installation_has(installation, TOKEN_KEY_FILE) ||
+           save_random(installation, TOKEN_KEY_FILE, USER_CONTROL, TOKEN_KEY_SIZE, error);
+}
+
+/* A new key could read nothing that is stored, and would hide that the old one is needed. */
+static bool ensure_storage_key(const Installation *installation, GError **error)
+{
+    if (installation_has(installation, STORAGE_KEY_FILE))
         return true;
-    uint8_t key[TOKEN_KEY_SIZE];
-    random_fill(key, sizeof key);
-    return save_secret(installation, TOKEN_KEY_FILE, USER_CONTROL, BYTES(key, sizeof key), error);
+    g_autofree char *objects = installation_path(installation, OBJECTS_DIR);
+    g_autoptr(GDir) dir = g_dir_open(objects, 0, error);
+    if (!dir)
+        return false;
+    for (const char *name; (name = g_dir_read_name(dir));)
+        if (!g_str_equal(name, "lost+found"))
+            return fail(error, STATUS_CONFLICT,
+                        "%s/" STORAGE_KEY_FILE " is missing, and nothing in %s can be read without "
+                        "it; put the key back, or empty that folder to give up every suspended "
+                        "sandbox",
+                        installation->dir, objects);
+    return save_random(installation, STORAGE_KEY_FILE, USER_NODE, STORAGE_KEY_SIZE, error);
 }
 
 static bool ensure_capability_key(const Installation *installation, GError **error)
@@ -151,7 +175,7 @@ bool keys_ensure(const Installation *installation, const Config *config, const A
     const char *names[] = {config->domain, "localhost", "127.0.0.1", "::1", NULL, NULL};
     if (!g_strv_contains(names, address->host))
         names[G_N_ELEMENTS(names) - 2] = address->host;
-    return ensure_token_key(installation, error) && ensure_capability_key(installation, error) &&
-           ensure_link(installation, error) &&
+    return ensure_storage_key(installation, error) && ensure_token_key(installation, error) &&
+           ensure_capability_key(installation, error) && ensure_link(installation, error) &&
            ensure_public_authority(installation, names, error) && write_bundle(installation, error);
 }

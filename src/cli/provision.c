@@ -24,7 +24,7 @@ static const struct {
     mode_t mode;
 } folders[] = {
     {PROGRAMS_DIR, BY_ROOT, 0755}, {RUNTIMES_DIR, BY_ROOT, 0755}, {CONTROL_DIR, USER_CONTROL, 0700},
-    {NODE_DIR, USER_NODE, 0711},   {VOLUME_DIR, USER_NODE, 0700},
+    {NODE_DIR, USER_NODE, 0711},   {VOLUME_DIR, USER_NODE, 0700}, {OBJECTS_DIR, USER_NODE, 0700},
 };
 
 static char *built_program(const char *name)

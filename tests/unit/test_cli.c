@@ -163,11 +163,37 @@ static void ensure_keys(const Installation *installation, const char *listen)
     g_assert_true(keys_ensure(installation, config, &address, NULL));
 }
 
-static void test_authority_follows_names(void)
+static Installation *install_with_folders(void)
 {
-    g_autoptr(Installation) installation = install(".");
+    Installation *installation = install(".");
     g_assert_no_errno(g_mkdir(CONTROL_DIR, 0700));
     g_assert_no_errno(g_mkdir(NODE_DIR, 0700));
+    g_assert_no_errno(g_mkdir(OBJECTS_DIR, 0700));
+    return installation;
+}
+
+static void test_storage_key_is_never_replaced(void)
+{
+    g_autoptr(Installation) installation = install_with_folders();
+    ensure_keys(installation, "127.0.0.1:1");
+    g_autofree char *key = get(STORAGE_KEY_FILE);
+    put(OBJECTS_DIR "/object", "");
+    ensure_keys(installation, "127.0.0.1:1");
+    g_autofree char *later_key = get(STORAGE_KEY_FILE);
+    g_assert_cmpmem(later_key, STORAGE_KEY_SIZE, key, STORAGE_KEY_SIZE);
+
+    g_assert_no_errno(unlink(STORAGE_KEY_FILE));
+    g_autoptr(Config) config = installation_config(installation->dir, NULL);
+    Address address = parsed("127.0.0.1:1");
+    g_autoptr(GError) error = NULL;
+    g_assert_false(keys_ensure(installation, config, &address, &error));
+    g_assert_nonnull(strstr(error->message, STORAGE_KEY_FILE " is missing"));
+    g_assert_false(file_exists(STORAGE_KEY_FILE));
+}
+
+static void test_authority_follows_names(void)
+{
+    g_autoptr(Installation) installation = install_with_folders();
     ensure_keys(installation, "127.0.0.1:1");
     g_assert_true(authority_vouches_for("80-a.space.localhost"));
     g_assert_false(authority_vouches_for("a.example.com"));
@@ -243,6 +269,7 @@ int main(int argc, char **argv)
         {"/installation/foreign-folders-are-refused", test_foreign_folders_are_refused},
         {"/installation/removal-follows-no-link", test_removal_follows_no_link},
         {"/keys/authority-follows-names", test_authority_follows_names},
+        {"/keys/storage-key-is-never-replaced", test_storage_key_is_never_replaced},
         {"/access/client-urls", test_client_urls},
     };
     g_test_init(&argc, &argv, NULL);
