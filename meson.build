@@ -21,6 +21,7 @@ libuv = dependency('libuv')
 openssl = dependency('openssl', version: '>=3.0')
 seccomp = dependency('libseccomp')
 zlib = dependency('zlib')
+zstd = dependency('libzstd')
 
 # Each program's folder adds {name: arguments of executable()}, so that all land side by side.
 programs = {}
