@@ -37,8 +37,8 @@ subdir('src/gateway')
 subdir('src/nodemgr')
 subdir('src/node')
 subdir('src/control')
-subdir('bench')
 subdir('src/cli')
+subdir('bench')
 
 foreach name, arguments : programs
   executable(name, kwargs: arguments)

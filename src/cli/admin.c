@@ -70,3 +70,10 @@ char *admin_create_key(const Installation *installation, const char *tenant, GEr
     }
     return g_strdup(reply_text(reply, "key"));
 }
+
+bool admin_resize_pool(const Installation *installation, unsigned size, GError **error)
+{
+    g_autoptr(json_t) request = json_pack("{s:i}", "size", (int)size);
+    g_autoptr(json_t) reply = call(installation, "PUT", "/space/v1/pool", request, error);
+    return reply || fail_context(error, "cannot resize the pool");
+}

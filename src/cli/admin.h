@@ -17,3 +17,6 @@ AdminStatus *admin_status(const Installation *installation, GError **error);
 
 /* Returns a new API key. */
 char *admin_create_key(const Installation *installation, const char *tenant, GError **error);
+
+/* Lasts until the node restarts. */
+bool admin_resize_pool(const Installation *installation, unsigned size, GError **error);

@@ -13,8 +13,8 @@ typedef struct {
 /* Returns the exit status. With `error` set, main() shows it. */
 typedef int Command(Invocation *invocation, GError **error);
 
-Command command_doctor, command_down, command_env, command_key, command_prepare, command_run,
-    command_up;
+Command command_bench, command_doctor, command_down, command_env, command_key, command_prepare,
+    command_run, command_up;
 
 /* Parses --dir, --help and `options`, which may be NULL. Any other word is an error. */
 bool command_parse(Invocation *invocation, const GOptionEntry *options, GError **error);

@@ -57,7 +57,8 @@ E2bStream *e2b_stream_open(E2b *client, const E2bSandbox *sandbox, const HttpHea
     if (sandbox) {
         headers[request.header_count++] = (HttpHeader){"connect-protocol-version", "1"};
         headers[request.header_count++] = (HttpHeader){"e2b-sandbox-id", sandbox->id};
-        headers[request.header_count++] = (HttpHeader){"e2b-sandbox-port", DAEMON_PORT};
+        headers[request.header_count++] =
+            (HttpHeader){"e2b-sandbox-port", sandbox->port ? sandbox->port : DAEMON_PORT};
         headers[request.header_count++] = (HttpHeader){"x-access-token", sandbox->token};
     } else {
         headers[request.header_count++] = (HttpHeader){"x-api-key", access->key};
@@ -94,7 +95,7 @@ static void call_finish(Call *call, const json_t *reply)
     done(error ? NULL : reply, error, data);
 }
 
-static bool read_sandbox(const json_t *reply, E2bSandbox *sandbox, GError **error)
+bool e2b_read_sandbox(const json_t *reply, E2bSandbox *sandbox, GError **error)
 {
     const char *id = reply_text(reply, "sandboxID");
     const char *token = reply_text(reply, "envdAccessToken");
@@ -114,7 +115,7 @@ static void on_reply(HttpExchange *exchange, Bytes body, const GError *error, vo
     else
         reply = reply_parse(http_incoming(exchange)->status, body, &call->error);
     if (reply && call->created)
-        read_sandbox(reply, call->created, &call->error);
+        e2b_read_sandbox(reply, call->created, &call->error);
     call_finish(call, reply);
 }
 

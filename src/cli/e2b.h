@@ -19,7 +19,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(E2b, e2b_free)
 typedef struct {
     char id[64];
     char token[256];
+    const char *port; /* where requests go; NULL for the daemon */
 } E2bSandbox;
+
+/* Takes the ID and token from the API's description of a sandbox. */
+bool e2b_read_sandbox(const json_t *reply, E2bSandbox *sandbox, GError **error);
 
 /* Runs once. `reply` is borrowed, and NULL with an error. */
 typedef void (*E2bDone)(const json_t *reply, const GError *error, void *data);

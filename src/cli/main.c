@@ -34,6 +34,11 @@ static const Subcommand subcommands[] = {
      "Its own exit statuses: 124 timed out, 125 Space failed, 126 not executable, 127 not found."},
     {"doctor", command_doctor, NULL, "Show what this machine lacks, and how to mend it",
      "Fails only if Space cannot run."},
+    {"bench", command_bench, NULL, "Measure speed and memory against their targets",
+     "Each limit comes from a baseline of the same run: runc, gVisor or stock QEMU.\n"
+     "Without --dir, it starts a temporary installation and removes it afterwards. With --dir,\n"
+     "it uses that running one, whose pool it empties for some rows.\n"
+     "Fails if a row cannot be measured, but not if a target is missed."},
     {"key", command_key, "create --tenant NAME", "Print a new API key",
      "A tenant sees only its own sandboxes. Space keeps only a hash of the key."},
     {"prepare", command_prepare, NULL, "Build the runtime and the base image, and start nothing",
