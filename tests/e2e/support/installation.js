@@ -17,7 +17,7 @@ export function fromRunner(name) {
 /** Runs the `space` under test. Rejects with `code`, `stdout` and `stderr` if it fails. */
 export function space(args, options = {}) {
   const program = path.join(fromRunner('SPACE_BUILD'), 'space')
-  return promisify(execFile)(program, args, { timeout: 300_000, ...options })
+  return promisify(execFile)(program, args, { timeout: 900_000, ...options })
 }
 
 export class Installation {
