@@ -33,3 +33,4 @@ node = declare_dependency(
 programs += {'space-node': {'sources': files('main.c'), 'dependencies': node}}
 
 unit_tests += {'node_records': [node]}
+unit_tests += {'archive': [node], 'archive_collector': [node], 'extents': [node]}
