@@ -109,6 +109,24 @@ const char *archived_template(const Archived *archived)
     return *archived->manifest.template ? archived->manifest.template : NULL;
 }
 
+/* No two boots leave the same devices. The digest is that of their chunk, or zeroes for none. */
+static bool identify_build(const Keyring *keyring, const ArchiveParts *template,
+                           uint8_t build[DIGEST_SIZE], GError **error)
+{
+    memset(build, 0, DIGEST_SIZE);
+    return template->devices.size == 0 || keyring_digest(keyring, template->devices, build, error);
+}
+
+/* The difference from one build would silently corrupt another. */
+static bool check_build(const Keyring *keyring, const ArchiveParts *template,
+                        const uint8_t expected[DIGEST_SIZE], GError **error)
+{
+    uint8_t build[DIGEST_SIZE];
+    return identify_build(keyring, template, build, error) &&
+           (memcmp(build, expected, DIGEST_SIZE) == 0 ||
+            fail(error, STATUS_CONFLICT, "the template is another build than the stored one"));
+}
+
 bool archived_fetch(const Archived *archived, const ArchiveParts *template, int memory, int disk,
                     Buffer *devices, GError **error)
 {
@@ -117,7 +135,9 @@ bool archived_fetch(const Archived *archived, const ArchiveParts *template, int 
     const ArchiveParts *base = template ? template : &no_template;
     if (memory >= 0 && !manifest->memory.chunks)
         return fail(error, STATUS_INVALID, "%s has no memory", archived->key);
-    return ((manifest->devices.stored_size == 0 ||
+    return ((!template || !*manifest->template ||
+             check_build(keyring, template, manifest->template_build, error)) &&
+            (manifest->devices.stored_size == 0 ||
              chunk_load(keyring, &manifest->devices, devices, error)) &&
             (memory < 0 || delta_fetch(keyring, &manifest->memory, base->memory, memory, error)) &&
             delta_fetch(keyring, &manifest->disk, base->disk, disk, error)) ||
@@ -146,6 +166,7 @@ static bool store(Archived *archived, const char *tenant, const ArchiveParts *pa
     Pins *pins = archived->pins;
     manifest->info = g_bytes_new(parts->info.data, parts->info.size);
     return keyring_ensure(tenant, keyring, error) &&
+           identify_build(keyring, base, manifest->template_build, error) &&
            (parts->devices.size == 0 ||
             chunk_store(keyring, pins, parts->devices, &manifest->devices, error)) &&
            (parts->memory < 0 ||
@@ -163,24 +184,13 @@ static bool seems_whole(const Archived *archived)
     return true;
 }
 
-/* A difference from one build is ruin on top of another. No two boots leave the same devices. */
-static bool check_same_build(const Archived *stored, const ArchiveParts *template, GError **error)
-{
-    uint8_t id[DIGEST_SIZE] = {0};
-    if (template->devices.size > 0 &&
-        !keyring_digest(&stored->keyring, template->devices, id, error))
-        return false;
-    return memcmp(id, stored->manifest.devices.id, sizeof id) == 0 ||
-           fail(error, STATUS_CONFLICT, "another template is stored under its ID");
-}
-
 /* Stores the template unless it is there. One that is damaged is mended from the caller's copy. */
 static bool ensure_template(const char *id, const ArchiveParts *template, GError **error)
 {
     g_autofree char *upload = g_strconcat("upload of ", id, NULL);
     LOCK_NAME(upload);
     g_autoptr(Archived) stored = archive_open(ARCHIVE_TEMPLATE(id), NULL);
-    if (stored && !check_same_build(stored, template, error))
+    if (stored && !check_build(&stored->keyring, template, stored->manifest.devices.id, error))
         return false;
     if (stored && seems_whole(stored))
         return true;

@@ -27,13 +27,15 @@ typedef struct {
     bool last_batch;
 } Map;
 
+typedef enum {
+    SPAN_ZEROES,
+    SPAN_BLOCKS,
+    SPAN_INEXACT,
+} SpanKind;
+
 /* What a file has from some offset up to `end`. */
 typedef struct {
-    enum {
-        SPAN_ZEROES,
-        SPAN_BLOCKS,
-        SPAN_INEXACT
-    } kind;
+    SpanKind kind;
     uint64_t address, end;
 } Span;
 

@@ -11,7 +11,7 @@ typedef struct {
 
 typedef struct {
     char template[NAME_SIZE];
-    Bytes info, devices;
+    Bytes template_build, info, devices;
     StoredDelta memory, disk;
 } Stored;
 
@@ -19,8 +19,9 @@ typedef struct {
     FIELD(Stored, member.present), FIELD(Stored, member.size), FIELD(Stored, member.base_size), \
         FIELD(Stored, member.chunks)
 
-DEFINE_SCHEMA(stored_manifest_schema, Stored, FIELD(Stored, template), FIELD(Stored, info),
-              FIELD(Stored, devices), DELTA_FIELDS(memory), DELTA_FIELDS(disk));
+DEFINE_SCHEMA(stored_manifest_schema, Stored, FIELD(Stored, template),
+              FIELD(Stored, template_build), FIELD(Stored, info), FIELD(Stored, devices),
+              DELTA_FIELDS(memory), DELTA_FIELDS(disk));
 
 static const SealedFormat format = {{'S', 'P', 'M', 'F'}, 1, 64 * MIB};
 
@@ -56,7 +57,8 @@ static bool decode_delta(const StoredDelta *stored, Delta *delta)
 bool manifest_save(const Keyring *keyring, const char *key, const Manifest *manifest,
                    GError **error)
 {
-    Stored stored = {.devices = BYTES(&manifest->devices, sizeof(Chunk)),
+    Stored stored = {.template_build = BYTES(manifest->template_build, DIGEST_SIZE),
+                     .devices = BYTES(&manifest->devices, sizeof(Chunk)),
                      .memory = encode_delta(&manifest->memory),
                      .disk = encode_delta(&manifest->disk)};
     memcpy(stored.template, manifest->template, NAME_SIZE);
@@ -76,11 +78,12 @@ bool manifest_load(const Keyring *keyring, const char *key, Manifest *manifest, 
         return false;
     Stored stored;
     if (!message_decode(&stored_manifest_schema, contents, &stored) ||
-        stored.devices.size != sizeof(Chunk) || !stored.disk.present ||
-        !decode_delta(&stored.memory, &manifest->memory) ||
+        stored.template_build.size != DIGEST_SIZE || stored.devices.size != sizeof(Chunk) ||
+        !stored.disk.present || !decode_delta(&stored.memory, &manifest->memory) ||
         !decode_delta(&stored.disk, &manifest->disk))
         return sealed_fail_damaged(error, key);
     memcpy(manifest->template, stored.template, NAME_SIZE);
+    memcpy(manifest->template_build, stored.template_build.data, DIGEST_SIZE);
     memcpy(&manifest->devices, stored.devices.data, sizeof(Chunk));
     manifest->info = g_bytes_new(stored.info.data, stored.info.size);
     return true;

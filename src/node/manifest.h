@@ -5,7 +5,8 @@
 #include "node/delta.h"
 
 typedef struct {
-    char template[NAME_SIZE]; /* empty if it was stored whole */
+    char template[NAME_SIZE];            /* empty if it was stored whole */
+    uint8_t template_build[DIGEST_SIZE]; /* the digest of its devices */
     GBytes *info;
     Chunk devices;
     Delta memory, disk;

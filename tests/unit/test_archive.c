@@ -170,9 +170,10 @@ static void test_another_template_is_refused(const Guest *template)
     put(NAME("a", "s"), &guest, template);
     g_autoptr(GError) error = NULL;
     g_assert_false(try_put(NAME("a", "t"), &guest, &other, &error));
-    assert_failure(&error, STATUS_CONFLICT, "another template");
-    image_resize(&other.disk, MIB);
+    assert_failure(&error, STATUS_CONFLICT, "another build");
     g_assert_false(try_fetch(NAME("a", "s"), &guest, &other, &error));
+    assert_failure(&error, STATUS_CONFLICT, "another build");
+    g_assert_false(try_fetch(NAME("a", "s"), &guest, NULL, &error));
     assert_failure(&error, STATUS_CONFLICT, "not the one");
 }
 
