@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/workers.h"
 #include "node/extents.h"
 #include "node/parallel.h"
 
@@ -41,6 +42,8 @@ typedef struct {
     int file, base;
     uint64_t size;
     GArray *chunks;
+    /* Writes to one file take turns anyway, and a turn for each window costs less. */
+    GMutex writing;
 
     /* Only for storing. */
     Pins *pins;
@@ -303,7 +306,7 @@ static bool punch_hole(const Transfer *transfer, uint64_t offset, size_t pages, 
 
 static bool fetch_window(void *data, size_t index, GError **error)
 {
-    const Transfer *transfer = data;
+    Transfer *transfer = data;
     const Chunk *chunk = &g_array_index(transfer->chunks, Chunk, index);
     auto_buffer Buffer buffer = {0};
     if (!chunk_load(transfer->keyring, chunk, &buffer, error))
@@ -314,6 +317,7 @@ static bool fetch_window(void *data, size_t index, GError **error)
         return sealed_fail_damaged(error, key);
     }
 
+    LOCK_MUTEX(&transfer->writing);
     const uint8_t *map = contents.data, *pages = map + WINDOW_PAGES;
     for (size_t first = 0, count; first < WINDOW_PAGES; first += count) {
         uint64_t offset = (uint64_t)chunk->window * WINDOW + first * PAGE;

@@ -15,13 +15,12 @@ typedef struct {
     StoredDelta memory, disk;
 } Stored;
 
-#define DELTA_FIELDS(member)                                                                    \
-    FIELD(Stored, member.present), FIELD(Stored, member.size), FIELD(Stored, member.base_size), \
-        FIELD(Stored, member.chunks)
-
 DEFINE_SCHEMA(stored_manifest_schema, Stored, FIELD(Stored, template),
               FIELD(Stored, template_build), FIELD(Stored, info), FIELD(Stored, devices),
-              DELTA_FIELDS(memory), DELTA_FIELDS(disk));
+              FIELD(Stored, memory.present), FIELD(Stored, memory.size),
+              FIELD(Stored, memory.base_size), FIELD(Stored, memory.chunks),
+              FIELD(Stored, disk.present), FIELD(Stored, disk.size), FIELD(Stored, disk.base_size),
+              FIELD(Stored, disk.chunks));
 
 static const SealedFormat format = {{'S', 'P', 'M', 'F'}, 1, 64 * MIB};
 

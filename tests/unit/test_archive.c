@@ -305,14 +305,14 @@ static void test_damaged_manifest(const Guest *template)
     g_assert_true(archive_remove(NAME("a", "s"), NULL));
 }
 
-static void assert_locked_out(const Guest *template, Status status, const char *words)
+static void assert_locked_out(const Guest *guest, Status status, const char *words)
 {
     g_autoptr(GError) error = NULL;
     g_assert_null(archive_open(NAME("a", "s"), &error));
     assert_failure(&error, status, words);
     g_assert_null(archive_list("a", "box", &error));
     assert_failure(&error, status, words);
-    g_assert_false(try_put(NAME("a", "t"), template, NULL, &error));
+    g_assert_false(try_put(NAME("a", "t"), guest, NULL, &error));
     assert_failure(&error, status, words);
     g_assert_false(collector_run(&error));
     assert_failure(&error, status, words);
@@ -325,7 +325,7 @@ static void test_damaged_keys(const Guest *template)
     shell("cp " STORED("a", "key") " record; head -c 32 /dev/urandom >wrong; : >short");
     for (size_t i = 0; i < G_N_ELEMENTS(damages); i++) {
         inflict(&damages[i], STORED("a", "key"), STORED("_templates", "key"));
-        assert_locked_out(template, damages[i].status, damages[i].words);
+        assert_locked_out(&guest, damages[i].status, damages[i].words);
         shell("cp record " STORED("a", "key"));
     }
 
@@ -333,7 +333,7 @@ static void test_damaged_keys(const Guest *template)
     g_assert_false(keyring_load_local_key("short", &error));
     assert_failure(&error, STATUS_INVALID, "is not 32 bytes");
     g_assert_true(keyring_load_local_key("wrong", NULL));
-    assert_locked_out(template, STATUS_INTERNAL, "another storage key");
+    assert_locked_out(&guest, STATUS_INTERNAL, "another storage key");
     g_assert_true(keyring_load_local_key("key", NULL));
     assert_stored(NAME("a", "s"), &guest, template);
 }
