@@ -20,6 +20,7 @@ typedef struct {
     unsigned pool_size;
     unsigned max_sandboxes;
     unsigned memory_overcommit, cpu_overcommit;
+    unsigned reserve_memory_mib, reserve_disk_mib;
 } Config;
 
 /* A missing file gives the defaults. An unknown or wrong setting is an error that names it. */

@@ -65,22 +65,34 @@ void latch_clear(Latch *latch)
     g_mutex_clear(&latch->mutex);
 }
 
-NameLock *name_lock(const char *name)
+static NameLock *acquire(const char *name, bool wait)
 {
-    g_mutex_lock(&name_locks_mutex);
+    g_autoptr(GMutexLocker) table = g_mutex_locker_new(&name_locks_mutex);
     if (!name_locks)
         name_locks = g_hash_table_new(g_str_hash, g_str_equal);
     NameLock *lock = g_hash_table_lookup(name_locks, name);
-    if (!lock) {
+    if (lock && !wait)
+        return NULL;
+    if (lock) {
+        lock->users++;
+        g_clear_pointer(&table, g_mutex_locker_free);
+    } else {
         lock = g_new0(NameLock, 1);
-        lock->name = g_strdup(name);
+        *lock = (NameLock){g_strdup(name), .users = 1};
         g_hash_table_insert(name_locks, lock->name, lock);
     }
-    lock->users++;
-    g_mutex_unlock(&name_locks_mutex);
-
     g_mutex_lock(&lock->mutex);
     return lock;
+}
+
+NameLock *name_lock(const char *name)
+{
+    return acquire(name, true);
+}
+
+NameLock *name_try_lock(const char *name)
+{
+    return acquire(name, false);
 }
 
 void name_unlock(NameLock *lock)

@@ -27,6 +27,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Latch, latch_clear)
 typedef struct NameLock NameLock;
 
 NameLock *name_lock(const char *name);
+/* NULL if anybody holds the lock or waits for it. */
+NameLock *name_try_lock(const char *name);
 void name_unlock(NameLock *lock);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(NameLock, name_unlock)
 /* Holds the lock until the end of the scope. */

@@ -18,9 +18,17 @@
 
 static Link *guest, *node, *gateway;
 
+/* Once a guest has answered a freeze it has read all that was written, and can be saved. */
 static void relay(Stream *stream, const StreamRequest *request, void *unused)
 {
+    GuestQuiesce quiesce;
+    bool freezes = request->op == GUEST_QUIESCE &&
+                   message_decode(&guest_quiesce_schema, request->payload, &quiesce) &&
+                   quiesce.freeze;
+    const GuestOpInfo *op = guest_op_info(request->op);
     stream_relay(stream, link_channel(guest), request);
+    if (op && op->purpose == PURPOSE_LIFECYCLE)
+        channel_hold_output(link_channel(guest), freezes);
 }
 
 static void relay_dial(Stream *stream, const StreamRequest *request, void *unused)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/workers.h"
 #include "control/guest_call.h"
+#include "wire/link.h"
 
 #define TIMEOUT_MS 10000
 #define MAX_ITEMS 20000
@@ -85,8 +86,7 @@ GPtrArray *guest_query(const char *sandbox, GuestOp op, GError **error)
 bool guest_query_decode(const GPtrArray *items, unsigned index, const Schema *schema, void *item,
                         GError **error)
 {
-    GBytes *bytes = items->pdata[index];
-    return message_decode(schema, BYTES(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)),
+    return message_decode(schema, bytes_of_gbytes(items->pdata[index]),
                           item) ||
            fail(error, STATUS_INTERNAL, "the guest's answer is malformed");
 }

@@ -22,6 +22,7 @@ typedef struct {
 typedef union {
     GuestActivate activate;
     GuestQuiesce quiesce;
+    GuestThaw thaw;
     GuestPing ping;
     GuestStart start;
     GuestAttach attach;
@@ -41,7 +42,8 @@ typedef union {
 struct Call {
     Stream *stream; /* NULL once it is lost */
     uint8_t op;
-    uint64_t id; /* 0 unless it is in the ledger */
+    uint64_t request_id;
+    uint64_t id; /* the same, once it is in the ledger; else 0 */
     uint32_t window;
     Request request; /* borrows from `payload` */
     const CallHandler *handler;

@@ -23,6 +23,7 @@ static void (*const servers[UINT8_MAX + 1])(Call *call) = {
     [GUEST_IDENTIFY] = lifecycle_identify,
     [GUEST_QUIESCE] = lifecycle_quiesce,
     [GUEST_PING] = ping_start,
+    [GUEST_THAW] = lifecycle_thaw,
     [GUEST_STATUS] = lifecycle_status,
     [GUEST_METRICS] = metrics_report,
     [GUEST_LOGS] = report_logs,
@@ -71,6 +72,28 @@ static void repeat(Call *call, const LedgerEntry *first)
     }
 }
 
+static void serve(Call *call)
+{
+    const GuestOpInfo *info = guest_op_info(call->op);
+    if (info->purpose != PURPOSE_LIFECYCLE && info->purpose != PURPOSE_OBSERVE) {
+        if (!lifecycle_is_awake()) {
+            call_fail(call, STATUS_UNAVAILABLE, "the sandbox is not active");
+            return;
+        }
+        port_note_activity();
+    }
+    if (!info->repeatable) {
+        const LedgerEntry *first = ledger_find(call->request_id);
+        if (first) {
+            repeat(call, first);
+            return;
+        }
+        call->id = call->request_id;
+        ledger_record(call->id, (LedgerEntry){.op = call->op, .call = call});
+    }
+    servers[call->op](call);
+}
+
 void dispatch_request(Stream *stream, const StreamRequest *request, void *unused)
 {
     const GuestOpInfo *info = guest_op_info(request->op);
@@ -79,28 +102,13 @@ void dispatch_request(Stream *stream, const StreamRequest *request, void *unused
                     request->op);
         return;
     }
-    if (info->purpose != PURPOSE_LIFECYCLE && info->purpose != PURPOSE_OBSERVE) {
-        if (!lifecycle_is_awake()) {
-            stream_fail(stream, STATUS_UNAVAILABLE, "the sandbox is not active");
-            return;
-        }
-        port_note_activity();
-    }
     Call *call = call_new(request, info->request);
     if (!call) {
         stream_fail(stream, STATUS_INVALID, "request %u is malformed", request->op);
         return;
     }
+    call->request_id = request->id;
     call_adopt(call, stream);
-
-    if (!info->repeatable) {
-        const LedgerEntry *first = ledger_find(request->id);
-        if (first) {
-            repeat(call, first);
-            return;
-        }
-        call->id = request->id;
-        ledger_record(call->id, (LedgerEntry){.op = call->op, .call = call});
-    }
-    servers[request->op](call);
+    if (info->purpose == PURPOSE_LIFECYCLE || !lifecycle_postpone(call, serve))
+        serve(call);
 }

@@ -40,6 +40,7 @@ struct Feed {
     List readers;
     unsigned expected_back;
     Alarm hold;
+    Link holding;
 
     bool finished;
     Status status;
@@ -47,6 +48,7 @@ struct Feed {
 };
 
 static size_t large_feeds;
+static List holding;
 
 static size_t cost_of(const Record *record)
 {
@@ -111,16 +113,29 @@ static void audience_changed(Feed *feed)
         destroy(feed);
 }
 
+static void stop_holding(Feed *feed)
+{
+    feed->expected_back = 0;
+    alarm_stop(&feed->hold);
+    link_remove(&feed->holding);
+}
+
 static void give_up_holding(void *data)
 {
-    Feed *feed = data;
-    feed->expected_back = 0;
-    audience_changed(feed);
+    stop_holding(data);
+    audience_changed(data);
+}
+
+void feeds_stop_holding(void)
+{
+    while (holding.first)
+        give_up_holding(LIST_HEAD_ITEM(&holding, Feed, holding));
 }
 
 static void hold_place(Feed *feed)
 {
-    feed->expected_back++;
+    if (feed->expected_back++ == 0)
+        list_append(&holding, &feed->holding);
     alarm_start(&feed->hold, FEED_HOLD_MS);
 }
 
@@ -202,7 +217,7 @@ void feed_attach(Feed *feed, Call *call, GuestCursor cursor)
         return;
     }
     if (cursor.resume && feed->expected_back > 0 && --feed->expected_back == 0)
-        alarm_stop(&feed->hold);
+        stop_holding(feed);
     if (feed->capacity < 4 * (size_t)call->window)
         feed->capacity = 4 * (size_t)call->window;
 

@@ -28,6 +28,9 @@ void feed_attach(Feed *feed, Call *call, GuestCursor cursor);
 /* The same for the call that made the feed: from now on its ID leads here. */
 void feed_attach_first(Feed *feed, Call *call);
 
+/* No reader that was lost will come back. */
+void feeds_stop_holding(void);
+
 bool feed_wants_more(const Feed *feed);
 /* Whether anybody reads, or is expected back. */
 bool feed_has_audience(const Feed *feed);

@@ -7,6 +7,7 @@
 
 #include "guest/cgroup.h"
 #include "guest/defaults.h"
+#include "guest/feed.h"
 #include "guest/job.h"
 #include "guest/journal.h"
 #include "guest/kernel.h"
@@ -22,7 +23,11 @@ static enum {
     DORMANT,
     REHEARSING,
     ACTIVE,
+    FROZEN,
 } state;
+
+static List postponed;
+static void (*serve_postponed)(Call *call);
 
 static GuestIdentity identity;
 static bool rehearsed;
@@ -37,6 +42,28 @@ void lifecycle_init(void)
 bool lifecycle_is_awake(void)
 {
     return state != DORMANT;
+}
+
+bool lifecycle_postpone(Call *call, void (*serve)(Call *call))
+{
+    if (state != FROZEN)
+        return false;
+    list_append(&postponed, &call->link);
+    serve_postponed = serve;
+    return true;
+}
+
+/* A call whose stream has gone was given up by the host, perhaps in another execution. */
+static void release_postponed(void)
+{
+    while (postponed.first) {
+        Call *call = LIST_HEAD_ITEM(&postponed, Call, link);
+        link_remove(&call->link);
+        if (call->stream)
+            serve_postponed(call);
+        else
+            call_free(call);
+    }
 }
 
 static bool set_clock(int64_t nanoseconds, Failure *failure)
@@ -84,7 +111,7 @@ static void forget_past(void)
 void lifecycle_activate(Call *call)
 {
     const GuestActivate *request = &call->request.activate;
-    if (request->rehearsal && state == ACTIVE) {
+    if (request->rehearsal && state >= ACTIVE) {
         call_fail(call, STATUS_CONFLICT, "a sandbox that runs cannot rehearse");
         return;
     }
@@ -107,6 +134,19 @@ void lifecycle_activate(Call *call)
     journal_add(GUEST_LOG_INFO, "Sandbox activated", "generation",
                 NUMBER_TEXT(identity.execution.generation), NULL);
     lifecycle_identify(call);
+    feeds_stop_holding();
+    release_postponed();
+}
+
+void lifecycle_thaw(Call *call)
+{
+    Failure failure = {0};
+    if (state == FROZEN && set_clock(call->request.thaw.realtime_ns, &failure) &&
+        cgroup_set_frozen(CGROUP_WORKLOAD, false, &failure))
+        state = ACTIVE;
+    call_conclude(call, &failure, NO_BYTES);
+    if (state == ACTIVE)
+        release_postponed();
 }
 
 void lifecycle_identify(Call *call)
@@ -149,7 +189,7 @@ void lifecycle_quiesce(Call *call)
         }
         if (state == REHEARSING)
             cgroup_end_rehearsal();
-        state = DORMANT;
+        state = state >= ACTIVE ? FROZEN : DORMANT;
     }
     job_start(&quiescing->job);
 }
@@ -160,6 +200,6 @@ void lifecycle_status(Call *call)
                           .processes = (uint32_t)processes_running(),
                           .streams = (uint32_t)port_stream_count() - 1,
                           .idle_ms = port_idle_ms(),
-                          .cpu_us = cgroup_cpu_us()};
+                          .cpu_us = cgroup_cpu_us(), .activity = port_activity()};
     call_reply(call, &guest_status_schema, &status);
 }

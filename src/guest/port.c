@@ -17,7 +17,7 @@
 static Channel *channel;
 static Poller port;
 static List held_back;
-static uint64_t last_activity;
+static uint64_t last_activity, activity;
 
 static int split(struct iovec *parts, Bytes bytes, size_t part_size)
 {
@@ -109,8 +109,14 @@ size_t port_stream_count(void)
     return channel_stream_count(channel);
 }
 
+uint64_t port_activity(void)
+{
+    return activity;
+}
+
 void port_note_activity(void)
 {
+    activity++;
     last_activity = loop_now();
 }
 

@@ -22,3 +22,5 @@ bool port_admits(const Stream *stream, Task *retry);
 /* Says that a user's request or its data has just passed. */
 void port_note_activity(void);
 uint64_t port_idle_ms(void);
+/* How often activity has been noted. */
+uint64_t port_activity(void);

@@ -5,10 +5,6 @@
 #include "base/error.h"
 #include "node/node.h"
 
-/* Overcommit is a promise on paper; these keep the host itself alive. */
-#define MIN_AVAILABLE_MEMORY (256 * MIB)
-#define MIN_FREE_DISK (512 * MIB)
-
 static GMutex mutex;
 static uint64_t sandboxes, cpus, memory_mib;
 
@@ -20,20 +16,39 @@ static uint64_t memory_limit_mib(void)
     return host_mib * node.config->memory_overcommit;
 }
 
-static bool has_disk_space(const char *path)
+static uint64_t free_mib(const char *path)
 {
     struct statvfs status;
-    return statvfs(path, &status) == 0 && status.f_bavail * status.f_frsize >= MIN_FREE_DISK;
+    return statvfs(path, &status) == 0 ? status.f_bavail * status.f_frsize / MIB : 0;
+}
+
+/* A volume of Space's own is a sparse file, so the disk under it can fill first. */
+static uint64_t free_disk_mib(void)
+{
+    uint64_t inside = free_mib(VOLUME_DIR), outside = free_mib(".");
+    return MIN(inside, outside);
 }
 
 /* libuv's figure for free memory leaves out the page cache before its release 1.45. */
-static bool has_memory(void)
+static uint64_t available_memory_mib(void)
 {
     static const char key[] = "MemAvailable:";
     g_autofree char *text = NULL;
     const char *line =
         g_file_get_contents("/proc/meminfo", &text, NULL, NULL) ? strstr(text, key) : NULL;
-    return line && g_ascii_strtoull(line + strlen(key), NULL, 10) * KIB >= MIN_AVAILABLE_MEMORY;
+    return line ? g_ascii_strtoull(line + strlen(key), NULL, 10) / KIB : 0;
+}
+
+bool capacity_under_pressure(void)
+{
+    return available_memory_mib() / 2 < node.config->reserve_memory_mib ||
+           free_disk_mib() / 2 < node.config->reserve_disk_mib;
+}
+
+bool capacity_check_disk(bool essential, GError **error)
+{
+    return free_disk_mib() >= node.config->reserve_disk_mib / (essential ? 4 : 1) ||
+           fail(error, STATUS_NO_SPACE, "the node's disk is nearly full");
 }
 
 static const char *exceeded_limit(Resources resources)
@@ -44,10 +59,10 @@ static const char *exceeded_limit(Resources resources)
         return "it has promised all the memory that memory_overcommit allows";
     if (cpus + resources.cpus > (uint64_t)g_get_num_processors() * node.config->cpu_overcommit)
         return "it has promised all the CPUs that cpu_overcommit allows";
-    if (!has_memory())
+    /* Overcommit is a promise on paper; the reserves keep the host itself alive. */
+    if (available_memory_mib() < node.config->reserve_memory_mib)
         return "the host is out of memory";
-    /* A volume of Space's own is a sparse file, so the disk under it can fill first. */
-    if (!has_disk_space(VOLUME_DIR) || !has_disk_space("."))
+    if (!capacity_check_disk(false, NULL))
         return "its disk is nearly full";
     return NULL;
 }

@@ -8,6 +8,7 @@
 
 /* Enough for a boot under emulation on a busy host. */
 #define GUEST_TIMEOUT_MS 120000
+#define STATUS_TIMEOUT_MS 10000
 #define DEFAULT_USER "user"
 
 typedef struct {
@@ -64,7 +65,8 @@ static bool connect_member(Vm *vm, JailMember member, GError **error)
 
 static bool ask(Vm *vm, GuestOp op, const void *request, Buffer *reply, GError **error)
 {
-    LinkCall call = {op, guest_op_info(op)->request, request, GUEST_TIMEOUT_MS};
+    LinkCall call = {op, guest_op_info(op)->request, request,
+ op == GUEST_STATUS ? STATUS_TIMEOUT_MS : GUEST_TIMEOUT_MS};
     return link_call(&vm->connections[JAIL_BRIDGE].link, &call, reply, error) ||
            fail_context(error, "the guest");
 }
@@ -154,7 +156,40 @@ bool guest_rehearse(Vm *vm, const char *command, GError **error)
     return true;
 }
 
-bool guest_quiesce(Vm *vm, GError **error)
+bool guest_status(Vm *vm, GuestStatus *status, GError **error)
 {
-    return ask(vm, GUEST_QUIESCE, &(GuestQuiesce){.freeze = true, .sync = true}, NULL, error);
+    auto_buffer Buffer reply = {0};
+    return ask(vm, GUEST_STATUS, NULL, &reply, error) &&
+           (message_decode(&guest_status_schema, buffer_bytes(&reply), status) ||
+            fail(error, STATUS_INTERNAL, "the guest's status is malformed"));
+}
+
+bool guest_sync(Vm *vm, GError **error)
+{
+    return ask(vm, GUEST_QUIESCE, &(GuestQuiesce){.sync = true}, NULL, error);
+}
+
+bool guest_freeze(Vm *vm, bool sync, GError **error)
+{
+    return ask(vm, GUEST_QUIESCE, &(GuestQuiesce){.freeze = true, .sync = sync}, NULL, error) &&
+           vmm_freeze(vm->vmm, error);
+}
+
+bool guest_thaw(Vm *vm, const Execution *execution, GError **error)
+{
+    return vmm_thaw(vm->vmm, error) && guest_connect(vm, execution, error) &&
+           ask(vm, GUEST_THAW, &(GuestThaw){g_get_real_time() * 1000}, NULL, error);
+}
+
+static void begin_new_sessions(void *data)
+{
+    Vm *vm = data;
+    for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
+        if (vm->connections[member].link)
+            channel_begin(link_channel(vm->connections[member].link));
+}
+
+void guest_end_streams(Vm *vm)
+{
+    loop_call(begin_new_sessions, vm);
 }

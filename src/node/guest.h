@@ -22,5 +22,14 @@ Channel *guest_channel(const Vm *vm, JailMember member);
 bool guest_activate(Vm *vm, const Execution *execution, TextList environment, GError **error);
 /* Runs a shell command in a guest that is not activated, to warm what a real one will use. */
 bool guest_rehearse(Vm *vm, const char *command, GError **error);
-/* Freezes the workload and syncs the file systems. */
-bool guest_quiesce(Vm *vm, GError **error);
+
+bool guest_status(Vm *vm, GuestStatus *status, GError **error);
+/* Has the guest write its file system to its disk. */
+bool guest_sync(Vm *vm, GError **error);
+
+/* Freezes the workload, syncs if asked to, and freezes the VM. After a failure, thaw. */
+bool guest_freeze(Vm *vm, bool sync, GError **error);
+/* Lets the execution go on, whether or not it was frozen, and sets its clock. */
+bool guest_thaw(Vm *vm, const Execution *execution, GError **error);
+/* Ends the streams that lead to the guest, in both directions. */
+void guest_end_streams(Vm *vm);

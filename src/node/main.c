@@ -5,14 +5,18 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "node/adopt.h"
+#include "node/archive.h"
 #include "node/node.h"
 #include "node/pool.h"
 #include "node/report.h"
-#include "node/sandbox.h"
+#include "node/save.h"
+#include "node/schedule.h"
 #include "node/server.h"
 #include "node/template.h"
 
 #define WORKER_THREADS 48
+#define TRANSFER_THREADS 4
 
 Node node;
 
@@ -24,6 +28,7 @@ static void prepare_template(void *unused)
         return;
     }
     pool_start(template_find(BASE_TEMPLATE));
+    schedule_start();
     report_progress(NULL);
 }
 
@@ -31,7 +36,7 @@ static void prepare_template(void *unused)
 static void save_and_exit(void *unused)
 {
     pool_resize(0);
-    _exit(sandbox_save_all() ? EXIT_SUCCESS : EXIT_FAILURE);
+    _exit(save_all() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void on_save_signal(void *unused)
@@ -57,8 +62,9 @@ static bool start(int argc, char **argv, GError **error)
     node.image = argv[2];
     node.kvm = g_str_equal(argv[3], "kvm");
     node.workers = workers_new(WORKER_THREADS);
+    node.transfers = workers_new(TRANSFER_THREADS);
     node.config = config_load(CONFIG_FILE, error);
-    if (!node.config || !load_key(error) || !machine_init(error) || !sandbox_adopt_all(error) ||
+    if (!node.config || !load_key(error) || !machine_init(error) || !archive_start(OBJECTS_DIR, STORAGE_KEY_FILE, error) || !adopt_all(error) ||
         !server_start(error))
         return false;
     workers_run(node.workers, prepare_template, NULL, NULL);

@@ -1,99 +1,185 @@
 #include "node/memory.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "node/node.h"
-#include "node/storage.h"
 
-#define PAGE (4 * KIB)
-#define BATCH_PAGES 512
+/* Each thread takes this many pages at a time, which stay in its cache until they are hashed. */
+#define SLICE_PAGES 128
+#define PAGEMAP_PAGES 4096
+#define THREADS 2
+/* Up to this, all that has changed waits in the batches until the guest runs again. */
+#define PRECOPY_ABOVE_PAGES (THREADS * BATCH_PAGES)
 
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
 #define PAGEMAP_FILE (UINT64_C(1) << 61)
 
-int memory_open_blank(const Machine *machine, GError **error)
-{
-    g_autofree char *path = g_strdup_printf(VOLUME_DIR "/blank-%u", machine->resources.memory_mib);
-    LOCK_NAME(path);
-    if (!g_file_test(path, G_FILE_TEST_EXISTS)) {
-        g_autofree char *draft = g_strconcat(path, ".new", NULL);
-        storage_remove(draft);
-        auto_fd int fd = storage_open(draft, O_WRONLY | O_CREAT, error);
-        if (fd < 0)
-            return -1;
-        if (ftruncate(fd, (off_t)machine_memory_size(machine)) < 0 || fchmod(fd, 0444) < 0 ||
-            fsync(fd) < 0) {
-            fail_errno(error, "cannot make %s", path);
-            return -1;
-        }
-        if (!storage_rename(draft, path, error))
-            return -1;
-    }
-    return storage_open(path, O_RDONLY, error);
-}
+typedef struct {
+    Memory *memory;
+    Changes *changes; /* NULL only counts the written pages */
+    Batch *batch;
+    uint64_t written_pages;
+    GError *error;
+} Scanner;
 
-/* The guest's memory is the VMM's one private, writable mapping of a file in the volume. */
-static bool find_mapping(int maps, uint64_t size, uint64_t *address, GError **error)
+struct Memory {
+    FdList proc;
+    uint64_t address, page_count;
+    uint64_t *hashes; /* the VM's */
+    int next_part;
+    Scanner scanners[THREADS];
+};
+
+/* The guest's memory is the VMM's one private, writable mapping of a file of that size. */
+static bool find_mapping(Memory *memory, GError **error)
 {
-    g_autoptr(GIOChannel) lines = g_io_channel_unix_new(maps);
+    g_autoptr(GIOChannel) lines = g_io_channel_unix_new(memory->proc.fds[MEMORY_FD_MAPS]);
     g_io_channel_set_encoding(lines, NULL, NULL);
     g_autoptr(GString) line = g_string_new(NULL);
     while (g_io_channel_read_line_string(lines, line, NULL, NULL) == G_IO_STATUS_NORMAL) {
         char *rest;
-        *address = g_ascii_strtoull(line->str, &rest, 16);
+        memory->address = g_ascii_strtoull(line->str, &rest, 16);
         uint64_t end = g_ascii_strtoull(rest + 1, &rest, 16);
-        if (end - *address == size && g_str_has_prefix(rest, " rw-p 00000000 ") &&
-            strchr(rest, '/'))
+        if (end - memory->address == memory->page_count * PAGE &&
+            g_str_has_prefix(rest, " rw-p 00000000 ") && strchr(rest, '/'))
             return true;
     }
     return fail(error, STATUS_INTERNAL, "the VMM does not map the guest's memory");
 }
 
-static bool is_changed(uint64_t entry)
+Memory *memory_open(Vm *vm, GError **error)
+{
+    g_autoptr(Memory) memory = g_new0(Memory, 1);
+    memory->page_count = machine_memory_size(&vm->record.machine) / PAGE;
+    if (!vm_open_memory(vm, &memory->proc, error) || !find_mapping(memory, error))
+        return NULL;
+    if (!vm->page_hashes)
+        vm->page_hashes = g_new0(uint64_t, memory->page_count);
+    memory->hashes = vm->page_hashes;
+    return g_steal_pointer(&memory);
+}
+
+void memory_free(Memory *memory)
+{
+    for (int i = 0; i < THREADS; i++)
+        g_clear_pointer(&memory->scanners[i].batch, batch_return);
+    fd_list_clear(&memory->proc);
+    g_free(memory);
+}
+
+PageTarget memory_target(Memory *memory)
+{
+    return (PageTarget){memory->proc.fds[MEMORY_FD_MEM], memory->address, memory->page_count,
+                        memory->hashes};
+}
+
+static bool was_written(uint64_t entry)
 {
     return (entry & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED)) && !(entry & PAGEMAP_FILE);
 }
 
-static bool copy_range(int memory, uint64_t address, int file, uint64_t offset, size_t size,
-                       uint8_t *scratch, GError **error)
+/* Reads the pages to the end of the batch, and keeps there those that have changed. */
+static bool take_changed(Scanner *scanner, uint64_t first, size_t count)
 {
-    if (pread(memory, scratch, size, (off_t)(address + offset)) != (ssize_t)size)
-        return fail(error, STATUS_INTERNAL, "cannot read the guest's memory");
-    errno = ENOSPC;
-    return pwrite(file, scratch, size, (off_t)offset) == (ssize_t)size ||
-           fail_errno(error, "cannot write the guest's memory");
-}
-
-bool memory_save_changes(Vm *vm, int file, GError **error)
-{
-    g_auto(FdList) proc = {0};
-    uint64_t size = machine_memory_size(&vm->record.machine), address;
-    if (!vm_open_memory(vm, &proc, error) ||
-        !find_mapping(proc.fds[MEMORY_FD_MAPS], size, &address, error))
+    Memory *memory = scanner->memory;
+    Batch *batch = scanner->batch;
+    if (batch->count + count > BATCH_PAGES &&
+        !changes_append(scanner->changes, batch, &scanner->error))
         return false;
 
-    g_autofree uint8_t *scratch = g_malloc(BATCH_PAGES * PAGE);
-    uint64_t entries[BATCH_PAGES];
-    for (uint64_t offset = 0; offset < size; offset += BATCH_PAGES * PAGE) {
-        size_t count = MIN(BATCH_PAGES, (size - offset) / PAGE);
-        if (pread(proc.fds[MEMORY_FD_PAGEMAP], entries, count * sizeof *entries,
-                  (off_t)((address + offset) / PAGE * sizeof *entries)) !=
-            (ssize_t)(count * sizeof *entries))
-            return fail(error, STATUS_INTERNAL, "cannot read the VMM's page map");
-
-        for (size_t first = 0, end; first < count; first = end + 1) {
-            for (end = first; end < count && is_changed(entries[end]);)
-                end++;
-            if (end > first &&
-                !copy_range(proc.fds[MEMORY_FD_MEM], address, file, offset + first * PAGE,
-                            (end - first) * PAGE, scratch, error))
-                return false;
-        }
+    const uint8_t *page = batch->pages + batch->count * PAGE;
+    if (pread(memory->proc.fds[MEMORY_FD_MEM], (void *)page, count * PAGE,
+              (off_t)(memory->address + first * PAGE)) != (ssize_t)(count * PAGE))
+        return fail(&scanner->error, STATUS_INTERNAL, "cannot read the guest's memory");
+    for (uint64_t number = first; number < first + count; number++, page += PAGE) {
+        uint64_t hash = page_hash(page);
+        if (hash == memory->hashes[number])
+            continue;
+        memory->hashes[number] = hash;
+        uint8_t *place = batch->pages + batch->count * PAGE;
+        if (place != page)
+            memcpy(place, page, PAGE);
+        batch->entries[batch->count++] = (PageEntry){number, hash};
     }
+    return true;
+}
+
+static bool scan_part(Scanner *scanner, uint64_t start)
+{
+    Memory *memory = scanner->memory;
+    uint64_t entries[PAGEMAP_PAGES];
+    size_t count = MIN(PAGEMAP_PAGES, memory->page_count - start);
+    if (pread(memory->proc.fds[MEMORY_FD_PAGEMAP], entries, count * sizeof *entries,
+              (off_t)((memory->address / PAGE + start) * sizeof *entries)) !=
+        (ssize_t)(count * sizeof *entries))
+        return fail(&scanner->error, STATUS_INTERNAL, "cannot read the VMM's page map");
+
+    for (size_t first = 0, end; first < count; first = MAX(end, first + 1)) {
+        for (end = first; end < MIN(count, first + SLICE_PAGES) && was_written(entries[end]);)
+            end++;
+        scanner->written_pages += end - first;
+        if (end > first && scanner->changes && !take_changed(scanner, start + first, end - first))
+            return false;
+    }
+    return true;
+}
+
+static void *scan_parts(void *data)
+{
+    Scanner *scanner = data;
+    Memory *memory = scanner->memory;
+    uint64_t start;
+    do
+        start = (uint64_t)g_atomic_int_add(&memory->next_part, 1) * PAGEMAP_PAGES;
+    while (start < memory->page_count && scan_part(scanner, start));
+    return NULL;
+}
+
+static bool scan(Memory *memory, Changes *changes, GError **error)
+{
+    GThread *threads[THREADS] = {NULL};
+    memory->next_part = 0;
+    for (int i = 0; i < THREADS; i++) {
+        Scanner *scanner = &memory->scanners[i];
+        *scanner = (Scanner){memory, changes, scanner->batch ? scanner->batch : batch_take()};
+        if (i > 0)
+            threads[i] = g_thread_new("scan", scan_parts, scanner);
+    }
+    scan_parts(&memory->scanners[0]);
+
+    GError *first = NULL;
+    for (int i = 0; i < THREADS; i++) {
+        g_clear_pointer(&threads[i], g_thread_join);
+        g_autoptr(GError) fault = g_steal_pointer(&memory->scanners[i].error);
+        if (!first)
+            first = g_steal_pointer(&fault);
+    }
+    if (first)
+        g_propagate_error(error, first);
+    return !first;
+}
+
+bool memory_precopy(Memory *memory, Changes *changes, GError **error)
+{
+    if (!scan(memory, NULL, error))
+        return false;
+    uint64_t written = 0;
+    for (int i = 0; i < THREADS; i++)
+        written += memory->scanners[i].written_pages;
+    return written <= PRECOPY_ABOVE_PAGES ||
+           (scan(memory, changes, error) && memory_flush(memory, changes, error));
+}
+
+bool memory_capture(Memory *memory, Changes *changes, GError **error)
+{
+    return scan(memory, changes, error);
+}
+
+bool memory_flush(Memory *memory, Changes *changes, GError **error)
+{
+    for (int i = 0; i < THREADS; i++)
+        if (!changes_append(changes, memory->scanners[i].batch, error))
+            return false;
     return true;
 }

@@ -18,6 +18,7 @@ typedef struct {
     uint8_t capability_key[CAPABILITY_KEY_SIZE];
     Verifier *verifier; /* the loop's */
     Workers *workers;
+    Workers *transfers; /* for uploads, which take long */
 } Node;
 
 extern Node node;

@@ -4,6 +4,7 @@
 #include "node/guest.h"
 #include "node/node.h"
 #include "node/report.h"
+#include "node/restore.h"
 
 /* A create is mostly followed by its first command, or by more creates. */
 #define QUIET_US (50 * G_TIME_SPAN_MILLISECOND)
@@ -20,8 +21,8 @@ static struct {
 
 static Vm *restore(const Snapshot *template, bool background, GError **error)
 {
-    g_autoptr(Vm) vm = snapshot_restore(template, background, error);
-    return vm && guest_connect(vm, NO_EXECUTION, error) ? g_steal_pointer(&vm) : NULL;
+    g_autoptr(Vm) vm = restore_launch(template, background, error);
+    return vm && restore_finish(vm, template, error) ? g_steal_pointer(&vm) : NULL;
 }
 
 /* The first command in a VM pays for page faults and, under emulation, for translation. */

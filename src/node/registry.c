@@ -4,10 +4,10 @@
 #include "node/node.h"
 #include "node/storage.h"
 
-DEFINE_SCHEMA(record_schema, SandboxRecord, EXECUTION_FIELDS(SandboxRecord),
-              FIELD(SandboxRecord, vm.jail), MACHINE_FIELDS(SandboxRecord, vm.machine),
-              JAIL_FACTS_FIELDS(SandboxRecord, vm.facts), FIELD(SandboxRecord, stopped_ms),
-              FIELD(SandboxRecord, crashed));
+DEFINE_SCHEMA(record_schema, SandboxRecord, EXECUTION_FIELDS(SandboxRecord), FIELD(SandboxRecord, tenant), SCHEDULE_FIELDS(SandboxRecord, schedule),
+              FIELD(SandboxRecord, vm.jail), MACHINE_FIELDS(SandboxRecord, vm.machine), FIELD(SandboxRecord, vm.template), FIELD(SandboxRecord, vm.base),
+              JAIL_FACTS_FIELDS(SandboxRecord, vm.facts), FIELD(SandboxRecord, latest), FIELD(SandboxRecord, checkpoint), FIELD(SandboxRecord, paused),
+              FIELD(SandboxRecord, crashed), FIELD(SandboxRecord, stopped_ms));
 static const RecordFormat record_format = {1, &record_schema};
 
 static GMutex mutex;
@@ -34,11 +34,17 @@ bool registry_get(const char *id, Sandbox *sandbox)
     return found != NULL;
 }
 
-GStrv registry_ids(void)
+static void append_sandbox(void *id, void *sandbox, void *all)
 {
+    g_array_append_vals(all, sandbox, 1);
+}
+
+GArray *registry_all(void)
+{
+    GArray *all = g_array_new(FALSE, FALSE, sizeof(Sandbox));
     LOCK_MUTEX(&mutex);
-    g_autofree GStrv ids = (GStrv)g_hash_table_get_keys_as_array(table(), NULL);
-    return g_strdupv(ids);
+    g_hash_table_foreach(table(), append_sandbox, all);
+    return all;
 }
 
 bool registry_load(const char *id, SandboxRecord *record, GError **error)
@@ -51,6 +57,12 @@ bool registry_persist(const SandboxRecord *record, GError **error)
 {
     g_autofree char *path = registry_path(record->execution.sandbox, SANDBOX_RECORD);
     return record_save(path, &record_format, record, error);
+}
+
+bool registry_update(const Sandbox *sandbox, GError **error)
+{
+    registry_put(sandbox);
+    return registry_persist(&sandbox->record, error);
 }
 
 void registry_put(const Sandbox *sandbox)

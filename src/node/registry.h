@@ -9,16 +9,27 @@
 
 typedef struct {
     Execution execution;
-    VmRecord vm; /* its jail is empty unless the sandbox runs */
+    char tenant[NAME_SIZE];
+    Schedule schedule;
+    VmRecord vm; /* its jail is empty unless there is a VM */
+
+    /* The last snapshot that this state was saved as or started from, and the last with memory. */
+    char latest[NAME_SIZE], checkpoint[NAME_SIZE];
+    bool paused;  /* all of it is in `latest`; a VM, if it still has one, is frozen */
+    bool crashed; /* its VM ended by itself */
     int64_t stopped_ms;
-    bool crashed;
 } SandboxRecord;
 
 typedef struct {
     SandboxRecord record;
-    /* NULL unless it runs. Without the lock it may be used only on the loop, in the same turn. */
+    /* May be NULL. Without the lock it may be used only on the loop, in the same turn. */
     Vm *vm;
 } Sandbox;
+
+static inline bool sandbox_runs(const Sandbox *sandbox)
+{
+    return sandbox->vm && !sandbox->record.paused;
+}
 
 /* A file in the sandbox's folder; with no name, the folder. */
 char *registry_path(const char *id, const char *name);
@@ -26,10 +37,13 @@ char *registry_path(const char *id, const char *name);
 #define SANDBOX_RECORD "record"
 
 bool registry_get(const char *id, Sandbox *sandbox);
-GStrv registry_ids(void);
+/* An array of Sandbox. */
+GArray *registry_all(void);
 
 bool registry_load(const char *id, SandboxRecord *record, GError **error);
 bool registry_persist(const SandboxRecord *record, GError **error);
+/* Both at once. What is in memory changes even if it cannot be persisted. */
+bool registry_update(const Sandbox *sandbox, GError **error);
 /* These two change only what is in memory. */
 void registry_put(const Sandbox *sandbox);
 void registry_remove(const char *id);

@@ -25,17 +25,27 @@ static void send_templates(void *stream, void *unused)
     const Snapshot *base = template_find(BASE_TEMPLATE);
     if (base)
         stream_send_message(stream, NODE_TAG_TEMPLATE, &node_template_schema,
-                            &(NodeTemplate){BASE_TEMPLATE, base->machine.resources});
+                            &(NodeTemplate){BASE_TEMPLATE, base->record.machine.resources});
 }
 
-static void send_sandbox(void *stream, void *id)
+typedef struct {
+    char id[NAME_SIZE];
+    NodeWish wish;
+} News;
+
+static void send_state(Stream *stream, const Sandbox *sandbox, NodeWish wish)
 {
-    Sandbox sandbox;
-    if (!registry_get(id, &sandbox))
-        return;
-    NodeSandbox message = {sandbox.record.execution, sandbox.vm != NULL, sandbox.record.stopped_ms,
-                           sandbox.record.crashed};
+    const SandboxRecord *record = &sandbox->record;
+    NodeSandbox message = {record->execution, sandbox_runs(sandbox), record->stopped_ms, record->crashed, wish};
     stream_send_message(stream, NODE_TAG_SANDBOX, &node_sandbox_schema, &message);
+}
+
+static void send_news(void *stream, void *data)
+{
+    const News *news = data;
+    Sandbox sandbox;
+    if (registry_get(news->id, &sandbox))
+        send_state(stream, &sandbox, news->wish);
 }
 
 static void on_unsubscribed(Status status, Bytes payload, void *stream)
@@ -49,9 +59,9 @@ void report_subscribe(Stream *stream)
     stream_set_handler(stream, &handler, stream);
     subscribers = g_list_prepend(subscribers, stream);
 
-    g_auto(GStrv) ids = registry_ids();
-    for (char **id = ids; *id; id++)
-        send_sandbox(stream, *id);
+    g_autoptr(GArray) all = registry_all();
+    for (unsigned i = 0; i < all->len; i++)
+        send_state(stream, &g_array_index(all, Sandbox, i), WISH_NONE);
     send_templates(stream, NULL);
     send_info(stream, NULL);
 }
@@ -72,16 +82,19 @@ void report_info(void)
     loop_post(schedule_info, NULL);
 }
 
-static void publish_sandbox(void *id)
+static void publish_news(void *news)
 {
-    g_list_foreach(subscribers, send_sandbox, id);
+    g_list_foreach(subscribers, send_news, news);
     schedule_info(NULL);
-    g_free(id);
+    g_free(news);
 }
 
-void report_sandbox(const char *id)
+void report_sandbox(const char *id, NodeWish wish)
 {
-    loop_post(publish_sandbox, g_strdup(id));
+    News *news = g_new(News, 1);
+    g_strlcpy(news->id, id, sizeof news->id);
+    news->wish = wish;
+    loop_post(publish_news, news);
 }
 
 static void publish_progress(void *data)

@@ -7,6 +7,7 @@
 #include "base/socket.h"
 #include "base/tls.h"
 #include "node/guest.h"
+#include "node/lifecycle.h"
 #include "node/node.h"
 #include "node/pool.h"
 #include "node/report.h"
@@ -24,6 +25,7 @@ struct Task {
     Capability capability;
 
     bool (*work)(Task *task, GError **error);
+    Answer answer;
     bool relay_after;
     uint8_t *payload;
     GError *error;
@@ -43,8 +45,11 @@ static void run_task(void *data)
 static void finish_task(void *data)
 {
     Task *task = data;
-    if (task->stream && (task->error || !task->relay_after || !relay(task, false, &task->error)))
+    if (task->stream && !task->error && !task->relay_after)
+        answer_send(&task->answer, task->stream);
+    else if (task->stream && (task->error || !relay(task, false, &task->error)))
         stream_finish(task->stream, task->error);
+    answer_clear(&task->answer);
     g_clear_error(&task->error);
     g_free(task->payload);
     g_free(task);
@@ -71,7 +76,7 @@ static bool start_task(const Task *original, bool (*work)(Task *, GError **), GE
         task->request.body.data =
             task->payload + (original->request.body.data - original->outer.payload.data);
     stream_set_handler(task->stream, &handler, task);
-    workers_run(node.workers, run_task, finish_task, task);
+    workers_run(task->outer.op == NODE_SUSPEND ? node.transfers : node.workers, run_task, finish_task, task);
     return true;
 }
 
@@ -89,7 +94,7 @@ static bool connect_sandbox(Task *task, GError **error)
 static bool relay(Task *task, bool may_connect, GError **error)
 {
     Sandbox sandbox;
-    if (!registry_get(task->request.sandbox, &sandbox) || !sandbox.vm)
+    if (!registry_get(task->request.sandbox, &sandbox) || !sandbox_runs(&sandbox))
         return fail(error, STATUS_REFRESH_ROUTE, "the sandbox does not run on this node");
     if (!capability_match(&task->capability, &sandbox.record.execution, error))
         return false;
@@ -107,17 +112,10 @@ static bool relay(Task *task, bool may_connect, GError **error)
     return true;
 }
 
-static bool start_sandbox(Task *task, GError **error)
+static bool run_lifecycle(Task *task, GError **error)
 {
-    NodeStart start;
-    if (!message_decode(&node_start_schema, task->request.body, &start))
-        return fail(error, STATUS_UNSUPPORTED, "the node cannot read the request to start");
-    return sandbox_start(&task->capability.execution, &start, error);
-}
-
-static bool delete_sandbox(Task *task, GError **error)
-{
-    return sandbox_delete(&task->capability.execution, error);
+    return lifecycle_serve(task->outer.op, &task->capability.execution, &task->request,
+                           &task->answer, error);
 }
 
 static bool resize_pool(Task *task, GError **error)
@@ -157,14 +155,10 @@ static bool dispatch(Task *task, GError **error)
         return true;
     case NODE_POOL:
         return start_task(task, resize_pool, error);
-    case NODE_START:
-        return authorise(task, error) && start_task(task, start_sandbox, error);
-    case NODE_DELETE:
-        return authorise(task, error) && start_task(task, delete_sandbox, error);
     case NODE_RELAY:
         return authorise(task, error) && relay(task, true, error);
     default:
-        return fail(error, STATUS_UNSUPPORTED, "the node does not know request %u", task->outer.op);
+        return authorise(task, error) && start_task(task, run_lifecycle, error);
     }
 }
 

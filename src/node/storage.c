@@ -30,7 +30,7 @@ int storage_open(const char *path, int flags, GError **error)
     return fd;
 }
 
-static int create(const char *path, mode_t mode, GError **error)
+int storage_create(const char *path, mode_t mode, GError **error)
 {
     auto_fd int fd = storage_open(path, O_RDWR | O_CREAT | O_EXCL, error);
     if (fd >= 0 && mode != 0600 && fchmod(fd, mode) < 0) {
@@ -42,7 +42,7 @@ static int create(const char *path, mode_t mode, GError **error)
 
 int storage_clone(int source, const char *path, mode_t mode, GError **error)
 {
-    auto_fd int fd = create(path, mode, error);
+    auto_fd int fd = storage_create(path, mode, error);
     if (fd >= 0 && ioctl(fd, FICLONE, source) < 0) {
         fail_errno(error, "cannot reflink %s", path);
         return -1;
@@ -74,7 +74,7 @@ static bool copy_data(int source, int target)
 
 int storage_import(int source, const char *path, mode_t mode, GError **error)
 {
-    auto_fd int fd = create(path, mode, error);
+    auto_fd int fd = storage_create(path, mode, error);
     if (fd >= 0 && !copy_data(source, fd)) {
         fail_errno(error, "cannot fill %s", path);
         return -1;
@@ -85,6 +85,16 @@ int storage_import(int source, const char *path, mode_t mode, GError **error)
 bool storage_make_dir(const char *path, GError **error)
 {
     return mkdir(path, 0700) == 0 || errno == EEXIST || fail_errno(error, "cannot make %s", path);
+}
+
+bool storage_share(const char *from, const char *to, GError **error)
+{
+    if (link(from, to) == 0)
+        return true;
+    if (errno != EMLINK)
+        return fail_errno(error, "cannot link %s to %s", from, to);
+    auto_fd int fd = storage_clone_path(from, to, 0444, error);
+    return fd >= 0 && storage_sync(to, error);
 }
 
 bool storage_rename(const char *from, const char *to, GError **error)
@@ -126,36 +136,58 @@ static uint32_t checksum(uint32_t version, Bytes bytes)
     return (uint32_t)crc32_z(version, bytes.data, bytes.size);
 }
 
-bool record_save(const char *path, const RecordFormat *format, const void *record, GError **error)
+Bytes record_encode(const RecordFormat *format, const void *record, Buffer *buffer)
 {
-    auto_buffer Buffer message = {0}, file = {0};
+    auto_buffer Buffer message = {0};
     Bytes body = message_encode(format->schema, record, &message);
-    RecordHeader header = {RECORD_MAGIC, format->version, checksum(format->version, body)};
-    buffer_append(&file, BYTES(&header, sizeof header));
-    buffer_append(&file, body);
+    RecordHeader header = {RECORD_MAGIC, format->version, checksum(body)};
+    buffer_append(buffer, BYTES(&header, sizeof header));
+    buffer_append(buffer, body);
+    return buffer_bytes(buffer);
+}
 
+bool record_decode(const RecordFormat *format, Bytes bytes, const char *name, void *record,
+                   GError **error)
+{
+    RecordHeader header = {0};
+    if (bytes.size >= sizeof header)
+        memcpy(&header, bytes.data, sizeof header);
+    if (header.magic != RECORD_MAGIC)
+        return fail(error, STATUS_INTERNAL, "%s is damaged", name);
+    Bytes body = BYTES(bytes.data + sizeof header, bytes.size - sizeof header);
+    if (header.checksum != checksum(body))
+        return fail(error, STATUS_INTERNAL, "%s is damaged", name);
+    if (header.version > format->version || !message_decode(format->schema, body, record))
+        return fail(error, STATUS_UNSUPPORTED, "%s is from a later release of Space", name);
+    return true;
+}
+
+static bool replace(const char *path, const RecordFormat *format, const void *record, bool sync,
+                    GError **error)
+{
+    auto_buffer Buffer file = {0};
     g_autofree char *draft = g_strconcat(path, ".new", NULL);
     auto_fd int fd = storage_open(draft, O_WRONLY | O_CREAT | O_TRUNC, error);
-    return fd >= 0 && fd_write_all(fd, buffer_bytes(&file), error) &&
-           storage_rename(draft, path, error);
+    return fd >= 0 && fd_write_all(fd, record_encode(format, record, &file), error) &&
+           (!sync || storage_sync(draft, error)) && storage_rename(draft, path, error);
+}
+
+bool record_save(const char *path, const RecordFormat *format, const void *record, GError **error)
+{
+    return replace(path, format, record, false, error);
+}
+
+/* The file systems that reflink write a folder's changes to their log in order. */
+bool record_commit(const char *path, const RecordFormat *format, const void *record, GError **error)
+{
+    g_autofree char *dir = g_path_get_dirname(path);
+    return replace(path, format, record, true, error) && storage_sync(dir, error);
 }
 
 bool record_load(const char *path, const RecordFormat *format, void *record, GError **error)
 {
     g_autofree char *contents = NULL;
     size_t size;
-    if (!g_file_get_contents(path, &contents, &size, error))
-        return false;
-
-    RecordHeader header = {0};
-    if (size >= sizeof header)
-        memcpy(&header, contents, sizeof header);
-    if (header.magic != RECORD_MAGIC)
-        return fail(error, STATUS_INTERNAL, "%s is damaged", path);
-    Bytes body = BYTES(contents + sizeof header, size - sizeof header);
-    if (header.checksum != checksum(header.version, body))
-        return fail(error, STATUS_INTERNAL, "%s is damaged", path);
-    if (header.version > format->version || !message_decode(format->schema, body, record))
-        return fail(error, STATUS_UNSUPPORTED, "%s is from a later release of Space", path);
-    return true;
+    return g_file_get_contents(path, &contents, &size, error) &&
+           record_decode(format, BYTES(contents, size), path, record, error);
 }

@@ -2,11 +2,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/random.h"
+#include "node/adopt.h"
+#include "node/capture.h"
 #include "node/guest.h"
-#include "node/memory.h"
 #include "node/node.h"
 #include "node/report.h"
-#include "node/storage.h"
+#include "node/restore.h"
 
 /*
  * What this reads is in the saved memory, which all sandboxes share; else each would read it from
@@ -19,24 +21,23 @@
 
 static Snapshot *base;
 
-static Machine base_machine(void)
+static Resources base_resources(void)
 {
-    return machine_for(
-        (Resources){node.config->cpus, node.config->memory_mib, node.config->disk_mib});
+    return (Resources){node.config->cpus, node.config->memory_mib, node.config->disk_mib};
 }
 
-/* Changes with all that goes into the template. */
-static char *base_id(void)
+/* The start of its ID changes with all that goes into it, and the rest with each build. */
+static char *base_prefix(void)
 {
-    Machine machine = base_machine();
+    Machine machine = machine_for(base_resources());
     g_autofree char *inputs =
         g_strdup_printf("%s %s %u %s %u %u %s", machine.runtime, node.image, machine.devices,
                         machine.cpu, machine.resources.cpus, machine.resources.memory_mib, WARM_UP);
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, inputs, -1);
-    return g_strdup_printf(BASE_TEMPLATE "-%.16s", digest);
+    return g_strdup_printf(BASE_TEMPLATE "-%.16s-", digest);
 }
 
-static bool build(const char *dir, GError **error)
+static bool build(const char *id, const char *dir, GError **error)
 {
     g_autoptr(Vm) vm = vm_new(error);
     if (!vm)
@@ -44,44 +45,62 @@ static bool build(const char *dir, GError **error)
 
     report_progress("copying the base image");
     g_autofree char *disk_path = vm_path(vm, VM_DISK);
-    Machine machine = base_machine();
     auto_fd int disk = storage_import(NODE_FD_BASE_IMAGE, disk_path, 0600, error);
-    auto_fd int memory = disk < 0 ? -1 : memory_open_blank(&machine, error);
-    if (memory < 0 || !storage_sync(disk_path, error))
+    if (disk < 0 || !storage_sync(disk_path, error))
         return false;
 
     report_progress("booting the base template");
-    if (!vm_launch(vm, &(VmLaunch){machine, memory, disk, .boot = true}, error) ||
-        !vmm_thaw(vm->vmm, error) || !guest_connect(vm, NO_EXECUTION, error))
+    if (!restore_boot(vm, disk, base_resources(), id, error))
         return false;
 
     report_progress("warming and saving the base template");
-    return guest_rehearse(vm, WARM_UP, error) && guest_quiesce(vm, error) &&
-           snapshot_save(vm, memory, disk, dir, error);
+    Capture capture = {vm, disk, -1, dir, {.machine = vm->record.machine}};
+    g_strlcpy(capture.record.info.id, id, NAME_SIZE);
+    g_strlcpy(capture.record.template, id, NAME_SIZE);
+    return guest_rehearse(vm, WARM_UP, error) && guest_sync(vm, error) &&
+           capture_all(&capture, true, error);
+}
+
+static Snapshot *open_fitting(const char *dir, GError **error)
+{
+    g_autoptr(Snapshot) snapshot = snapshot_open(dir, SNAPSHOT_FLAT, error);
+    return snapshot && machine_fits(&snapshot->record.machine, error) ? g_steal_pointer(&snapshot)
+                                                                      : NULL;
+}
+
+/* What suspended sandboxes need of the others is in object storage. */
+static Snapshot *choose_and_prune(GStrv present, const char *prefix)
+{
+    Snapshot *chosen = NULL;
+    for (char **id = present; *id; id++) {
+        g_autofree char *dir = g_build_filename(TEMPLATES_DIR, *id, NULL);
+        g_autoptr(GError) unfit = NULL;
+        if (!chosen && g_str_has_prefix(*id, prefix) && (chosen = open_fitting(dir, &unfit)))
+            continue;
+        if (unfit)
+            log_warning("cannot use template %s: %s", *id, unfit->message);
+        if (!adopt_uses_template(*id))
+            snapshot_remove(dir);
+    }
+    return chosen;
 }
 
 bool template_prepare(GError **error)
 {
-    g_autofree char *id = base_id();
-    g_autofree char *dir = g_build_filename(TEMPLATES_DIR, id, NULL);
+    g_autofree char *prefix = base_prefix();
     g_auto(GStrv) present = storage_list(TEMPLATES_DIR, error);
     if (!present)
         return false;
 
-    g_autoptr(GError) unfit = NULL;
-    Snapshot *snapshot = snapshot_open(dir, &unfit);
-    if (!snapshot && g_strv_contains((const char *const *)present, id))
-        log_warning("building the base template again: %s", unfit->message);
-
-    /* Sandboxes hold their memory open and have disks of their own, so none needs these. */
-    for (char **name = present; *name; name++) {
-        g_autofree char *path = g_build_filename(TEMPLATES_DIR, *name, NULL);
-        if (!snapshot || !g_str_equal(*name, id))
-            storage_remove(path);
+    Snapshot *snapshot = choose_and_prune(present, prefix);
+    if (!snapshot) {
+        char build_name[11];
+        random_name(build_name, sizeof build_name - 1);
+        g_autofree char *id = g_strconcat(prefix, build_name, NULL);
+        g_autofree char *dir = g_build_filename(TEMPLATES_DIR, id, NULL);
+        if (!build(id, dir, error) || !(snapshot = open_fitting(dir, error)))
+            return fail_context(error, "cannot prepare the base template");
     }
-
-    if (!snapshot && (!build(dir, error) || !(snapshot = snapshot_open(dir, error))))
-        return fail_context(error, "cannot prepare the base template");
     g_atomic_pointer_set(&base, snapshot);
     return true;
 }

@@ -205,6 +205,11 @@ static bool kill_jail(const char *jail, GError **error)
     return manager_call(&request, NULL, NULL, NULL, error);
 }
 
+void vm_interrupt(const char *jail)
+{
+    kill_jail(jail, NULL);
+}
+
 static void prepare_to_kill(Vm *vm)
 {
     loop_call(leave_loop, vm);
@@ -239,5 +244,7 @@ void vm_destroy(Vm *vm)
     for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
         fd_clear(&vm->pidfds[member]);
     vmm_free(vm->vmm);
+    g_free(vm->checkpoint);
+    g_free(vm->page_hashes);
     g_free(vm);
 }

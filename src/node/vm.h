@@ -9,10 +9,23 @@
 #include "wire/link.h"
 #include "wire/manager.h"
 
+/* What a guest's memory is a change of. Stored: only append. */
+typedef enum {
+    BASE_BLANK,
+    BASE_TEMPLATE,
+    BASE_OWN, /* the file BASE_FILE, in the folder of the jail or the snapshot */
+} MemoryBase;
+
+#define BASE_FILE "base"
+/* For vm_path(): where a disk is until a sandbox takes it. */
+#define VM_DISK "disk"
+
 /* What is persisted, so that a later node process can adopt the jail and verify it. */
 typedef struct {
     char jail[NAME_SIZE];
     Machine machine;
+    char template[NAME_SIZE]; /* the ID of the one that its disk comes from */
+    uint32_t base;
     JailFacts facts; /* at the launch */
 } VmRecord;
 
@@ -25,6 +38,10 @@ typedef struct {
     VmRecord record;
     Vmm *vmm;
     int pidfds[JAIL_MEMBER_COUNT];
+
+    /* The last checkpoint of its memory, and a hash of each page that this holds; or NULL. */
+    char *checkpoint;
+    uint64_t *page_hashes;
 
     /* The loop's. */
     Connection connections[JAIL_MEMBER_COUNT];
@@ -53,6 +70,8 @@ void vm_destroy(Vm *vm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Vm, vm_destroy)
 /* The same for a jail that has no Vm. */
 void vm_destroy_jail(const char *jail);
+/* From any thread: only kills the processes, so that whoever waits for the guest gives up. */
+void vm_interrupt(const char *jail);
 /* Kills the processes, and waits until the VMM can no longer write its disk. */
 bool vm_kill(Vm *vm, GError **error);
 

@@ -29,6 +29,8 @@ void vmm_free(Vmm *vmm);
 /* Whether a call has failed because the VMM is on its way out. */
 bool vmm_has_ended(const Vmm *vmm);
 
+/* Returns once the VMM has started, and so has mapped the memory. */
+bool vmm_await(Vmm *vmm, GError **error);
 /* Also finishes the disk's requests and flushes it. */
 bool vmm_freeze(Vmm *vmm, GError **error);
 bool vmm_thaw(Vmm *vmm, GError **error);

@@ -154,6 +154,11 @@ bool vmm_has_ended(const Vmm *vmm)
     return vmm->qmp.hung_up;
 }
 
+bool vmm_await(Vmm *vmm, GError **error)
+{
+    return qmp_execute(&vmm->qmp, "query-status", NULL, -1, error);
+}
+
 bool vmm_freeze(Vmm *vmm, GError **error)
 {
     return qmp_execute(&vmm->qmp, "stop", NULL, -1, error);

@@ -36,6 +36,7 @@ static void greet(Channel *channel, SessionState state, Bytes greeting)
     buffer_clear(&channel->output);
     buffer_append(&channel->output, greeting);
     channel->state = state;
+    channel->allowance = SIZE_MAX;
     channel->written = channel->credited = 0;
     channel->handler->output(channel->data);
 }
@@ -161,6 +162,8 @@ Bytes channel_output(const Channel *channel)
     Bytes output = buffer_bytes(&channel->output);
     if (channel->state == SESSION_AWAITED)
         output.size = channel->hello_unsent;
+    else if (output.size > channel->allowance)
+        output.size = channel->allowance;
     return output;
 }
 
@@ -170,6 +173,15 @@ void channel_written(Channel *channel, size_t size)
     channel->written += size;
     if (channel->state == SESSION_AWAITED)
         channel->hello_unsent -= size;
+    if (channel->allowance != SIZE_MAX)
+        channel->allowance -= size;
+}
+
+void channel_hold_output(Channel *channel, bool held)
+{
+    channel->allowance = held ? buffer_size(&channel->output) : SIZE_MAX;
+    if (buffer_size(&channel->output) > 0)
+        channel->handler->output(channel->data);
 }
 
 void channel_trim(Channel *channel)

@@ -82,6 +82,8 @@ const char *channel_received(Channel *channel, size_t size);
 /* Output: write these bytes, and say how many went. */
 Bytes channel_output(const Channel *channel);
 void channel_written(Channel *channel, size_t size);
+/* While held, and within this session, the output ends with what is queued now. */
+void channel_hold_output(Channel *channel, bool held);
 
 /* Frees the memory of empty buffers, for a channel that has gone quiet. Not from a handler. */
 void channel_trim(Channel *channel);

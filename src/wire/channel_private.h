@@ -24,6 +24,7 @@ struct Channel {
     uint8_t nonce[NONCE_SIZE];
     Hello last_read;     /* in the callee: the last bytes, whatever they were */
     size_t hello_unsent; /* in the caller: all that may be written before the Welcome */
+    size_t allowance;    /* what may be written while the output is held, or SIZE_MAX */
     Buffer input, output;
     uint64_t written, credited; /* an honest peer credits no more than it was sent */
 

@@ -11,11 +11,13 @@ DEFINE_SCHEMA(guest_identity_schema, GuestIdentity, EXECUTION_FIELDS(GuestIdenti
 DEFINE_SCHEMA(guest_quiesce_schema, GuestQuiesce, FIELD(GuestQuiesce, freeze),
               FIELD(GuestQuiesce, sync));
 
+DEFINE_SCHEMA(guest_thaw_schema, GuestThaw, FIELD(GuestThaw, realtime_ns));
+
 DEFINE_SCHEMA(guest_ping_schema, GuestPing, FIELD(GuestPing, send), FIELD(GuestPing, sink));
 
 DEFINE_SCHEMA(guest_status_schema, GuestStatus, FIELD(GuestStatus, ready),
               FIELD(GuestStatus, processes), FIELD(GuestStatus, streams),
-              FIELD(GuestStatus, idle_ms), FIELD(GuestStatus, cpu_us));
+              FIELD(GuestStatus, idle_ms), FIELD(GuestStatus, cpu_us), FIELD(GuestStatus, activity));
 
 DEFINE_SCHEMA(guest_metric_schema, GuestMetric, FIELD(GuestMetric, time_ms),
               FIELD(GuestMetric, cpu_count), FIELD(GuestMetric, cpu_used_permille),
@@ -97,6 +99,7 @@ static const GuestOpInfo ops[] = {
     [GUEST_IDENTIFY] = {PURPOSE_LIFECYCLE, NULL, true},
     [GUEST_QUIESCE] = {PURPOSE_LIFECYCLE, &guest_quiesce_schema, true},
     [GUEST_PING] = {PURPOSE_LIFECYCLE, &guest_ping_schema, true},
+    [GUEST_THAW] = {PURPOSE_LIFECYCLE, &guest_thaw_schema, true},
     [GUEST_STATUS] = {PURPOSE_OBSERVE, NULL, true},
     [GUEST_METRICS] = {PURPOSE_OBSERVE, NULL, true},
     [GUEST_LOGS] = {PURPOSE_OBSERVE, NULL, true},

@@ -16,6 +16,7 @@ typedef enum {
     GUEST_IDENTIFY,     /* reply GuestIdentity, all empty until activated */
     GUEST_QUIESCE,      /* GuestQuiesce; replies once done */
     GUEST_PING,         /* GuestPing; > DATA... END, if `sink`; < DATA...; for measurements */
+    GUEST_THAW, /* GuestThaw; undoes a freeze, within the same execution */
 
     GUEST_STATUS = 16, /* reply GuestStatus */
     GUEST_METRICS,     /* < ITEM GuestMetric..., oldest first; the last is taken now */
@@ -94,9 +95,17 @@ typedef struct {
 } GuestIdentity;
 
 typedef struct {
-    bool freeze; /* the workload, until the next activation */
+    /*
+     * The workload, until a thaw or an activation. Other requests wait meanwhile, and the bridge
+     * writes nothing after this one: QEMU would put it even into a stopped guest's memory.
+     */
+    bool freeze;
     bool sync;   /* file systems, after any freeze */
 } GuestQuiesce;
+
+typedef struct {
+    int64_t realtime_ns;
+} GuestThaw;
 
 typedef struct {
     uint64_t send; /* bytes that the guest sends before it replies */
@@ -109,6 +118,7 @@ typedef struct {
     uint32_t streams;   /* besides this one */
     uint64_t idle_ms;   /* since the last request for a process, file, watch or port, or its data */
     uint64_t cpu_us;    /* that the workload has used */
+    uint64_t activity;  /* grows with each such request and its data */
 } GuestStatus;
 
 typedef struct {
@@ -279,7 +289,7 @@ typedef struct {
     uint32_t port;
 } GuestDial;
 
-extern const Schema guest_activate_schema, guest_identity_schema, guest_quiesce_schema,
+extern const Schema guest_activate_schema, guest_identity_schema, guest_quiesce_schema, guest_thaw_schema,
     guest_ping_schema, guest_status_schema, guest_metric_schema, guest_log_entry_schema,
     guest_start_schema, guest_attach_schema, guest_feed_schema, guest_exit_schema,
     guest_process_schema, guest_input_schema, guest_signal_schema, guest_resize_schema,

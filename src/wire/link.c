@@ -136,13 +136,16 @@ static void on_call_timeout(void *data)
     finish_call(STATUS_TIMEOUT, bytes_of_text("no answer came in time"), pending);
 }
 
-static void drop_message(Stream *stream, uint8_t tag, Bytes payload, void *data)
+static void on_call_message(Stream *stream, uint8_t tag, Bytes payload, void *data)
 {
+    PendingCall *pending = data;
+    if (pending->call->messages)
+        g_ptr_array_add(pending->call->messages, g_bytes_new(payload.data, payload.size));
 }
 
 static void start_call(void *data)
 {
-    static const StreamHandler handler = {.message = drop_message, .closed = finish_call};
+    static const StreamHandler handler = {.message = on_call_message, .closed = finish_call};
     PendingCall *pending = data;
     Link *link = *pending->link;
     if (!link) {

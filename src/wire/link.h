@@ -31,13 +31,19 @@ typedef struct {
     const Schema *schema; /* of `request`; NULL if there is none */
     const void *request;
     unsigned timeout_ms;
+    GPtrArray *messages; /* gets each payload, as GBytes; if NULL they are dropped */
 } LinkCall;
 
 /*
  * From a worker: makes the call on `*link`, which only the loop reads and which may be NULL, and
- * waits for the close. Messages are dropped. The reply is appended to `reply`, unless NULL.
+ * waits for the close. The reply is appended to `reply`, unless NULL.
  */
 bool link_call(Link *const *link, const LinkCall *call, Buffer *reply, GError **error);
+
+static inline Bytes bytes_of_gbytes(GBytes *bytes)
+{
+    return g_bytes_get_size(bytes) ? BYTES(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)) : NO_BYTES;
+}
 
 /* The error that a stream was closed with, as valid text. NULL for STATUS_OK. */
 GError *stream_error(Status status, Bytes payload);

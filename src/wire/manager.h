@@ -61,7 +61,7 @@ enum {
     GATEWAY_FD_BRIDGE,
 };
 
-/* The files of these names under /proc/PID, read-only. */
+/* The files of these names under /proc/PID. Only the last can be written. */
 enum {
     MEMORY_FD_MAPS,
     MEMORY_FD_PAGEMAP,

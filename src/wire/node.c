@@ -4,10 +4,18 @@
 
 DEFINE_SCHEMA(node_request_schema, NodeRequest, FIELD(NodeRequest, sandbox),
               FIELD(NodeRequest, capability), FIELD(NodeRequest, guest_op),
-              FIELD(NodeRequest, protocol), FIELD(NodeRequest, body));
+              FIELD(NodeRequest, protocol), FIELD(NodeRequest, body), FIELD(NodeRequest, tenant));
 
-DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template),
-              RESOURCES_FIELDS(NodeStart, resources), FIELD(NodeStart, environment));
+DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template), FIELD(NodeStart, snapshot), FIELD(NodeStart, boot), FIELD(NodeStart, rollback), FIELD(NodeStart, copies),
+              RESOURCES_FIELDS(NodeStart, resources), SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment));
+
+DEFINE_SCHEMA(node_outcome_schema, NodeOutcome, FIELD(NodeOutcome, booted), FIELD(NodeOutcome, kept), FIELD(NodeOutcome, memory_ms));
+
+DEFINE_SCHEMA(node_save_schema, NodeSave, FIELD(NodeSave, memory), FIELD(NodeSave, reason), FIELD(NodeSave, only_if_idle));
+
+DEFINE_SCHEMA(node_delete_schema, NodeDelete, FIELD(NodeDelete, snapshot), FIELD(NodeDelete, keep_user_snapshots));
+
+DEFINE_SCHEMA(snapshot_info_schema, SnapshotInfo, SNAPSHOT_INFO_FIELDS(SnapshotInfo, ));
 
 DEFINE_SCHEMA(node_info_schema, NodeInfo, FIELD(NodeInfo, substrate), FIELD(NodeInfo, accelerator),
               FIELD(NodeInfo, progress), FIELD(NodeInfo, error), FIELD(NodeInfo, sandboxes),
@@ -21,7 +29,7 @@ DEFINE_SCHEMA(node_template_schema, NodeTemplate, FIELD(NodeTemplate, name),
 
 DEFINE_SCHEMA(node_sandbox_schema, NodeSandbox, EXECUTION_FIELDS(NodeSandbox),
               FIELD(NodeSandbox, running), FIELD(NodeSandbox, stopped_ms),
-              FIELD(NodeSandbox, crashed));
+              FIELD(NodeSandbox, crashed), FIELD(NodeSandbox, wish));
 
 DEFINE_SCHEMA(gateway_assignment_schema, GatewayAssignment, EXECUTION_FIELDS(GatewayAssignment),
               FIELD(GatewayAssignment, public_key));
@@ -37,5 +45,14 @@ bool node_relay_access(const NodeRequest *request, Access *access, GError **erro
     if (op->purpose == PURPOSE_PORT && !message_decode(&guest_dial_schema, request->body, &dial))
         return fail(error, STATUS_DENY, "the request names no port");
     *access = (Access){op->purpose, dial.port, request->protocol};
+    return true;
+}
+
+bool snapshot_owner(const char *snapshot, char sandbox[NAME_SIZE])
+{
+    const char *hyphen = strrchr(snapshot, '-');
+    if (!hyphen || !name_is_valid(snapshot))
+        return false;
+    g_strlcpy(sandbox, snapshot, (size_t)(hyphen - snapshot) + 1);
     return true;
 }

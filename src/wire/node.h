@@ -12,10 +12,21 @@ typedef enum {
      * NODE_TAG_INFO; then each again whenever it changes other than on request.
      */
     NODE_REPORT = 1,
-    NODE_START,  /* NodeStart; replies once the guest has answered as the capability's execution */
-    NODE_DELETE, /* ends any execution that is not newer, and removes the sandbox's files */
-    NODE_RELAY,  /* the request of `guest_op`; then as that op */
-    NODE_POOL,   /* NodePool, with no NodeRequest around it; holds until the node restarts */
+    NODE_RELAY, /* the request of `guest_op`; then as that op */
+    NODE_POOL,  /* NodePool, with no NodeRequest around it; holds until the node restarts */
+
+    /* For the execution that is to be; it replies once the guest has answered as that. */
+    NODE_START, /* NodeStart; reply NodeOutcome */
+    /* For the present execution. One that has ended by itself is STATUS_REFRESH_ROUTE. */
+    NODE_SNAPSHOT,  /* NodeSave; reply SnapshotInfo, once it is durable */
+    NODE_PAUSE,     /* NodeSave; ends the streams; reply SnapshotInfo, once it is durable */
+    NODE_RESUME,    /* NodeStart; STATUS_NOT_FOUND unless it is paused in memory */
+    NODE_CONFIGURE, /* NodeStart, for its schedule */
+    /* For any execution that is not older than the node's. */
+    NODE_SUSPEND,         /* reply SnapshotInfo, of the one to go on from, once all are stored */
+    NODE_DELETE,          /* NodeDelete; ends the execution, and removes files and objects */
+    NODE_LIST_SNAPSHOTS,  /* < NODE_TAG_SNAPSHOT SnapshotInfo..., newest first */
+    NODE_DELETE_SNAPSHOT, /* NodeDelete */
 
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
     GATEWAY_ASSIGN = 64, /* GatewayAssignment; a gateway serves one execution for life */
@@ -25,6 +36,7 @@ typedef enum {
     NODE_TAG_INFO = 1,
     NODE_TAG_TEMPLATE,
     NODE_TAG_SANDBOX,
+    NODE_TAG_SNAPSHOT,
 } NodeTag;
 
 typedef struct {
@@ -33,6 +45,7 @@ typedef struct {
     uint32_t guest_op;
     uint32_t protocol; /* with GUEST_DIAL */
     Bytes body;
+    char tenant[NAME_SIZE]; /* unless relayed: whose key its objects are under */
 } NodeRequest;
 
 typedef struct {
@@ -42,11 +55,75 @@ typedef struct {
 #define RESOURCES_FIELDS(type, member) \
     FIELD(type, member.cpus), FIELD(type, member.memory_mib), FIELD(type, member.disk_mib)
 
+/* What the node does by itself while a sandbox runs. 0 turns each off. */
 typedef struct {
-    char template[NAME_SIZE]; /* empty boots the sandbox's own disk */
+    uint32_t disk_snapshot_seconds, checkpoint_seconds;
+    uint32_t snapshot_budget_mib;
+    uint32_t idle_pause_seconds;
+} Schedule;
+
+#define SCHEDULE_FIELDS(type, member)                                                             \
+    FIELD(type, member.disk_snapshot_seconds), FIELD(type, member.checkpoint_seconds),            \
+    FIELD(type, member.snapshot_budget_mib), FIELD(type, member.idle_pause_seconds)
+
+/* With neither template nor snapshot, the sandbox recovers from what the node has of it. */
+typedef struct {
+    char template[NAME_SIZE], snapshot[NAME_SIZE];
+    bool boot;     /* from the disk, even where there is memory */
+    bool rollback; /* the state that this replaces is kept as a snapshot */
+    uint32_t copies; /* how many sandboxes start from the snapshot together */
     Resources resources;
+    Schedule schedule;
     TextList environment;
 } NodeStart;
+
+typedef struct {
+    bool booted;
+    char kept[NAME_SIZE]; /* the snapshot that holds what the start has replaced, or left behind */
+    int64_t memory_ms;    /* after a crash, the time to which its memory has gone back */
+} NodeOutcome;
+
+/* Why a snapshot was taken, or is kept. Stored: only append. */
+typedef enum {
+    REASON_ROLLING,
+    REASON_PAUSE,
+    REASON_FORK,
+    /* These are never thinned. */
+    REASON_USER,
+    REASON_ROLLBACK,
+    REASON_RECOVERY,
+    REASON_COUNT,
+} SnapshotReason;
+
+typedef struct {
+    bool memory;
+    uint32_t reason;
+    bool only_if_idle; /* else STATUS_CONFLICT */
+} NodeSave;
+
+typedef struct {
+    char snapshot[NAME_SIZE];  /* for NODE_DELETE_SNAPSHOT */
+    bool keep_user_snapshots; /* for NODE_DELETE */
+} NodeDelete;
+
+typedef struct {
+    char id[NAME_SIZE]; /* its sandbox's, a hyphen, and a random part */
+    char parent[NAME_SIZE]; /* the snapshot that its sandbox had last taken or started from */
+    bool memory;
+    uint32_t reason;
+    uint64_t generation;
+    int64_t created_us;
+    uint64_t memory_bytes, disk_bytes; /* that differ from the parent */
+    uint64_t frozen_us;
+} SnapshotInfo;
+
+#define SNAPSHOT_INFO_FIELDS(type, prefix)                                                        \
+    FIELD(type, prefix id), FIELD(type, prefix parent), FIELD(type, prefix memory),               \
+    FIELD(type, prefix reason), FIELD(type, prefix generation), FIELD(type, prefix created_us),   \
+    FIELD(type, prefix memory_bytes), FIELD(type, prefix disk_bytes), FIELD(type, prefix frozen_us)
+
+/* Writes the ID of the snapshot's sandbox, or returns false if `snapshot` is no such ID. */
+bool snapshot_owner(const char *snapshot, char sandbox[NAME_SIZE]);
 
 typedef struct {
     char substrate[NAME_SIZE];
@@ -67,12 +144,18 @@ typedef struct {
     Resources resources;
 } NodeTemplate;
 
+typedef enum {
+    WISH_NONE,
+    WISH_PAUSE,   /* it is idle */
+    WISH_SUSPEND, /* the node is short of memory or disk */
+} NodeWish;
+
 typedef struct {
     Execution execution; /* the last one; only `sandbox` is set if its record was lost */
     bool running;
-    /* If it does not run, and so has only its disk: */
     int64_t stopped_ms;
-    bool crashed; /* rather than saved */
+    bool crashed;  /* rather than saved */
+    uint32_t wish; /* what the node asks the control plane to do with it */
 } NodeSandbox;
 
 typedef struct {
@@ -80,7 +163,7 @@ typedef struct {
     Bytes public_key;
 } GatewayAssignment;
 
-extern const Schema node_request_schema, node_start_schema, node_info_schema, node_template_schema,
+extern const Schema node_request_schema, node_start_schema, node_outcome_schema, node_save_schema, node_delete_schema, snapshot_info_schema, node_info_schema, node_template_schema,
     node_sandbox_schema, node_pool_schema, gateway_assignment_schema;
 
 /* The access that a NODE_RELAY needs. Fails with STATUS_DENY for what is never relayed. */

@@ -1,0 +1,233 @@
+#include "node/start.h"
+
+#include <fcntl.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "node/capacity.h"
+#include "node/catalog.h"
+#include "node/guest.h"
+#include "node/node.h"
+#include "node/pool.h"
+#include "node/report.h"
+#include "node/restore.h"
+#include "node/sandbox.h"
+#include "node/save.h"
+#include "node/template.h"
+
+typedef struct {
+    Sandbox old;
+    SandboxRecord record; /* the new */
+    const NodeStart *start;
+    NodeOutcome *outcome;
+    bool has_own_disk; /* the VM runs on the sandbox's disk, not on one at VM_DISK */
+} Start;
+
+static Vm *from_template(const Start *job, GError **error)
+{
+    const Snapshot *template = template_find(job->start->template);
+    if (!template) {
+        fail(error, STATUS_NOT_FOUND, "template '%s' is not on this node", job->start->template);
+        return NULL;
+    }
+    return pool_take(template, error);
+}
+
+/* No start discards what only the sandbox's VM or disk has. */
+static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
+{
+    Sandbox *old = &job->old;
+    const char *id = snapshot->record.info.id;
+    SnapshotReason reason = job->start->rollback ? REASON_ROLLBACK : REASON_RECOVERY;
+    SnapshotInfo info = {0};
+    if (!*old->record.execution.sandbox)
+        return true;
+
+    if (sandbox_runs(old)) {
+        Execution running = old->record.execution;
+        if (!sandbox_get_running(&running, old, error) ||
+            !save_freeze(old, &(NodeSave){true, reason}, &info, error))
+            return false;
+    } else if (old->record.paused && save_disk_matches(old, old->record.latest)) {
+        if (g_str_equal(old->record.latest, id) && !job->start->rollback)
+            return true;
+        if (!catalog_keep(old->record.latest, reason, error))
+            return false;
+        g_strlcpy(info.id, old->record.latest, NAME_SIZE);
+    } else if (!save_disk_matches(old, id) &&
+               !save_take(old, &(NodeSave){false, reason}, &info, error)) {
+        return false;
+    }
+    g_strlcpy(job->outcome->kept, info.id, NAME_SIZE);
+    return true;
+}
+
+static Vm *from_snapshot(Start *job, const char *id, bool boot, GError **error)
+{
+    uint32_t copies = boot ? SNAPSHOT_DISK_ONLY : MAX(job->start->copies, 1);
+    g_autoptr(Snapshot) snapshot = catalog_open(job->record.tenant, id, copies, error);
+    g_autoptr(Vm) vm = snapshot ? restore_launch(snapshot, false, error) : NULL;
+    if (!vm || !keep_replaced(job, snapshot, error) || !restore_finish(vm, snapshot, error))
+        return NULL;
+
+    job->outcome->booted = !snapshot->devices;
+    g_strlcpy(job->record.latest, id, NAME_SIZE);
+    if (snapshot->devices)
+        g_strlcpy(job->record.checkpoint, id, NAME_SIZE);
+    return g_steal_pointer(&vm);
+}
+
+static Vm *from_own_disk(Start *job, GError **error)
+{
+    g_autofree char *path = registry_path(job->record.execution.sandbox, SANDBOX_DISK);
+    auto_fd int disk = storage_open(path, O_RDWR, error);
+    g_autoptr(Vm) vm = disk < 0 ? NULL : vm_new(error);
+    if (!vm || !restore_boot(vm, disk, job->start->resources, job->old.record.vm.template, error))
+        return NULL;
+    job->has_own_disk = job->outcome->booted = true;
+    g_strlcpy(job->record.latest, job->old.record.latest, NAME_SIZE);
+    return g_steal_pointer(&vm);
+}
+
+static bool is_own(const Start *job, const char *snapshot)
+{
+    char owner[NAME_SIZE];
+    return snapshot_owner(snapshot, owner) && g_str_equal(owner, job->record.execution.sandbox);
+}
+
+/* From its last checkpoint if the disk has not changed since; else that is kept, and it boots. */
+static Vm *recover(Start *job, GError **error)
+{
+    char checkpoint[NAME_SIZE];
+    g_strlcpy(checkpoint, job->old.record.checkpoint, NAME_SIZE);
+    if (sandbox_runs(&job->old)) {
+        fail(error, STATUS_CONFLICT, "the sandbox still runs");
+        return NULL;
+    }
+    if (!sandbox_end_vm(&job->old, true, error))
+        return NULL;
+
+    if (!job->start->boot && save_disk_matches(&job->old, checkpoint)) {
+        g_autoptr(GError) fault = NULL;
+        g_autofree char *dir = catalog_path(checkpoint);
+        SnapshotRecord saved;
+        Vm *vm = snapshot_load(dir, &saved, &fault) ? from_snapshot(job, checkpoint, false, &fault)
+                                                    : NULL;
+        if (vm) {
+            job->outcome->memory_ms = job->old.record.crashed ? saved.info.created_us / 1000 : 0;
+            return vm;
+        }
+        log_warning("sandbox %s boots instead: %s", job->record.execution.sandbox, fault->message);
+    }
+    if (is_own(job, checkpoint) && catalog_keep(checkpoint, REASON_RECOVERY, NULL))
+        g_strlcpy(job->outcome->kept, checkpoint, NAME_SIZE);
+    return from_own_disk(job, error);
+}
+
+/* The record is written last: until then the jail has no owner, and a restart destroys it. */
+static bool install(Start *job, Vm *vm, GError **error)
+{
+    const char *id = job->record.execution.sandbox;
+    g_autofree char *dir = registry_path(id, NULL);
+    g_autofree char *disk = registry_path(id, SANDBOX_DISK);
+    g_autofree char *new_disk = vm_path(vm, VM_DISK);
+    job->record.vm = vm->record;
+    return sandbox_end_vm(&job->old, false, error) && storage_make_dir(dir, error) &&
+           (job->has_own_disk || storage_rename(new_disk, disk, error)) &&
+           registry_persist(&job->record, error);
+}
+
+static bool bring_up(Start *job, GError **error)
+{
+    const NodeStart *start = job->start;
+    g_autoptr(Vm) vm = *start->template   ? from_template(job, error)
+                       : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
+                                          : recover(job, error);
+    if (!vm || !guest_activate(vm, &job->record.execution, start->environment, error) ||
+        !install(job, vm, error))
+        return false;
+    sandbox_watch(&(Sandbox){job->record, g_steal_pointer(&vm)});
+    return true;
+}
+
+static bool reserve(const Sandbox *old, Resources resources, GError **error)
+{
+    /* One that takes the place of another needs no more room than that had. */
+    if (old->vm) {
+        capacity_charge(resources);
+        return true;
+    }
+    while (!capacity_reserve(resources, NULL))
+        if (!sandbox_evict_one())
+            return capacity_reserve(resources, error);
+    return true;
+}
+
+/* A rollback that fails lets the execution go on that it had frozen. */
+static void undo(const Execution *execution, bool was_running)
+{
+    Sandbox sandbox;
+    g_autoptr(GError) error = NULL;
+    if (!was_running || !registry_get(execution->sandbox, &sandbox) || !sandbox.record.paused)
+        return;
+    sandbox.record.paused = false;
+    if (sandbox.vm && guest_thaw(sandbox.vm, &sandbox.record.execution, &error))
+        registry_update(&sandbox, NULL);
+    else if (sandbox.vm)
+        sandbox_crash(&sandbox, error->message);
+    else
+        report_sandbox(execution->sandbox, WISH_NONE);
+}
+
+bool start_execution(const Execution *execution, const char *tenant, const NodeStart *start,
+                     NodeOutcome *outcome, GError **error)
+{
+    g_autoptr(GRWLockReaderLocker) admitted = save_admit_start(error);
+    if (!admitted)
+        return false;
+    LOCK_NAME(execution->sandbox);
+    Start job = {.record = {*execution, .schedule = start->schedule}, start, outcome};
+    g_strlcpy(job.record.tenant, tenant, NAME_SIZE);
+    if (!sandbox_get(execution, &job.old, error))
+        return false;
+    bool was_running = sandbox_runs(&job.old);
+    if (was_running && execution_equal(&job.old.record.execution, execution))
+        return true;
+    if (!reserve(&job.old, start->resources, error))
+        return false;
+
+    bool started = bring_up(&job, error);
+    if (!started) {
+        capacity_release(start->resources);
+        undo(execution, was_running);
+    }
+    report_info();
+    return started;
+}
+
+bool start_resume(const Execution *execution, const NodeStart *start, GError **error)
+{
+    g_autoptr(GRWLockReaderLocker) admitted = save_admit_start(error);
+    if (!admitted)
+        return false;
+    LOCK_NAME(execution->sandbox);
+    Sandbox sandbox;
+    registry_get(execution->sandbox, &sandbox);
+    if (!sandbox.vm || !execution_equal(&sandbox.record.execution, execution))
+        return fail(error, STATUS_NOT_FOUND, "the sandbox is not in memory");
+    if (!sandbox.record.paused)
+        return true;
+
+    g_autoptr(GError) fault = NULL;
+    Sandbox resumed = sandbox;
+    resumed.record.paused = false;
+    resumed.record.schedule = start->schedule;
+    if (vmm_thaw(sandbox.vm->vmm, &fault) && guest_connect(sandbox.vm, execution, &fault) &&
+        guest_activate(sandbox.vm, execution, start->environment, &fault) &&
+        registry_persist(&resumed.record, &fault)) {
+        registry_put(&resumed);
+        return true;
+    }
+    sandbox_end_vm(&sandbox, true, NULL);
+    return fail(error, STATUS_NOT_FOUND, "the sandbox's VM is of no more use: %s", fault->message);
+}
