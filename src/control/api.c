@@ -21,8 +21,9 @@ typedef struct {
     GError *error;
 } Job;
 
-static const Endpoint *const public_api[] = {e2b_list_endpoints, e2b_observe_endpoints,
-                                             e2b_sandbox_endpoints, space_endpoints, NULL};
+static const Endpoint *const public_api[] = {e2b_list_endpoints,    e2b_observe_endpoints,
+                                             e2b_sandbox_endpoints, e2b_snapshot_endpoints,
+                                             space_endpoints,       NULL};
 static const Endpoint *const admin_api[] = {admin_endpoints, NULL};
 
 bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, int64_t maximum,
@@ -38,14 +39,12 @@ bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, in
 bool api_query_word(const ApiCall *call, const char *name, const char *const *words,
                     unsigned *value, GError **error)
 {
-    const char *text = query_get(call->query, name);
-    if (!text)
-        return true;
-    for (*value = 0; words[*value]; ++*value)
-        if (g_str_equal(words[*value], text))
-            return true;
-    g_autofree char *choices = g_strjoinv(", ", (char **)words);
-    return fail(error, STATUS_INVALID, "%s must be one of: %s", name, choices);
+    return json_find_word(name, query_get(call->query, name), words, value, error);
+}
+
+void api_note_created(ApiCall *call, const char *sandbox)
+{
+    text_list_add(&call->created, sandbox);
 }
 
 static void free_job(Job *job)
@@ -55,6 +54,7 @@ static void free_job(Job *job)
     json_decref(job->call.body);
     json_decref(job->call.response);
     g_free(job->call.header_value);
+    buffer_clear(&job->call.created);
     buffer_clear(&job->body);
     g_clear_error(&job->error);
     g_free(job);
@@ -82,8 +82,9 @@ static void finish_job(void *data)
 {
     g_autoptr(Job) job = data;
     ApiCall *call = &job->call;
-    if (job->caller_gone && *call->orphan)
-        workers_run(control.operations, kill_orphan, g_free, g_strdup(call->orphan));
+    if (job->caller_gone)
+        TEXT_LIST_FOREACH (id, text_list_of(&call->created))
+            workers_run(control.operations, kill_orphan, g_free, g_strdup(id));
 
     if (!job->error) {
         HttpHeader header = {call->header_name, call->header_value};
@@ -106,7 +107,8 @@ static void on_body(HttpExchange *exchange, Bytes body, const GError *error, voi
 {
     static const HttpHandler handler = {.failed = on_caller_gone};
     g_autoptr(Job) job = data;
-    Workers *pools[] = {control.queries, control.operations, control.guest_queries};
+    Workers *pools[] = {control.queries, control.operations, control.guest_queries,
+                        control.transfers};
     Workers *workers = pools[job->endpoint->waits];
 
     if (error) {
@@ -167,8 +169,8 @@ static void serve(HttpExchange *exchange, const Endpoint *const *tables, bool ne
     }
     unsigned refusal = find_endpoint(job, tables);
     if (refusal)
-        e2b_refuse(exchange, refusal, "Space does not support %s %.200s",
-                   head->method, job->call.query->path);
+        e2b_refuse(exchange, refusal, "Space does not support %s %.200s", head->method,
+                   job->call.query->path);
     else
         http_gather_body(exchange, MAX_BODY_SIZE, on_body, g_steal_pointer(&job));
 }

@@ -17,14 +17,14 @@ typedef struct {
     json_t *response;
     const char *header_name;
     char *header_value;
-    /* A sandbox to kill if the caller has gone, and so will never learn of it. */
-    char orphan[NAME_SIZE];
+    Buffer created;
 } ApiCall;
 
 typedef enum {
     WAITS_ON_DATABASE,
     WAITS_ON_NODE,
     WAITS_ON_GUEST,
+    WAITS_ON_STORAGE,
 } ApiWait;
 
 typedef struct {
@@ -36,8 +36,11 @@ typedef struct {
 } Endpoint;
 
 /* Each ends with an empty entry. */
-extern const Endpoint e2b_sandbox_endpoints[], e2b_list_endpoints[], e2b_observe_endpoints[],
-    space_endpoints[], admin_endpoints[];
+extern const Endpoint e2b_sandbox_endpoints[], e2b_snapshot_endpoints[], e2b_list_endpoints[],
+    e2b_observe_endpoints[], space_endpoints[], admin_endpoints[];
+
+/* The sandbox is killed if the caller has gone, and so will never learn of it. */
+void api_note_created(ApiCall *call, const char *sandbox);
 
 /* A parameter of the query. One that is absent leaves `*value` as it is. */
 bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, int64_t maximum,

@@ -19,6 +19,8 @@ typedef struct {
     Workers *operations;
     /* For work that waits on a guest, which may never answer. */
     Workers *guest_queries;
+    /* For work that waits on object storage. */
+    Workers *transfers;
 } Control;
 
 extern Control control;

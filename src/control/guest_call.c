@@ -26,6 +26,8 @@ struct GuestCall {
 
     bool paused, cancelled;
     bool answered, repaired, repeated;
+    bool readmitting;  /* on the way back to a feed, after the stream to it was lost */
+    uint64_t position; /* in that feed, of the next record */
     GError *error;
 };
 
@@ -83,12 +85,44 @@ static void on_repaired(Route *route, const GError *error, void *data)
     }
 }
 
+static bool follows_feed(const GuestCall *call)
+{
+    return guest_op_info(call->op)->cursor_offset > 0;
+}
+
+/*
+ * A stream holds a lease on the execution that admitted it. So it asks again under the same request
+ * ID and the same route, which is never repaired: a node takes that only from the same execution.
+ */
+static void readmit(GuestCall *call)
+{
+    const GuestOpInfo *op = guest_op_info(call->op);
+    g_autofree void *request = g_malloc(op->request->struct_size);
+    auto_buffer Buffer first = call->request;
+    call->request = (Buffer){0};
+    if (!message_decode(op->request, buffer_bytes(&first), request))
+        g_error("cannot read back request %u", call->op);
+    G_STRUCT_MEMBER(GuestCursor, request, op->cursor_offset) = (GuestCursor){true, call->position};
+    message_encode(op->request, request, &call->request);
+    call->readmitting = true;
+    send_call(call);
+}
+
 static void on_message(Stream *stream, uint8_t tag, Bytes payload, void *data)
 {
     GuestCall *call = data;
-    if (!call->answered)
+    bool seen_before = call->readmitting && tag == TAG_READY;
+    GuestFeed feed;
+    if (!follows_feed(call))
         buffer_clear(&call->request);
+    else if (tag == TAG_READY && message_decode(&guest_feed_schema, payload, &feed))
+        call->position = feed.position;
+    else
+        call->position++;
     call->answered = true;
+    call->readmitting = call->repeated = false;
+    if (seen_before)
+        return;
     if (call->handler->message) {
         call->handler->message(tag, payload, call->data);
         return;
@@ -115,6 +149,12 @@ static void on_closed(Status status, Bytes payload, void *data)
                guest_op_info(call->op)->repeatable) {
         call->repeated = true;
         send_call(call);
+    } else if (call->answered && status == STATUS_DISCONNECTED && !call->repeated &&
+               follows_feed(call)) {
+        call->repeated = call->readmitting;
+        readmit(call);
+    } else if (call->readmitting && status >= STATUS_UNAVAILABLE) {
+        fail_soon(call, STATUS_DISCONNECTED, "the sandbox has been paused, rolled back or killed");
     } else {
         g_autoptr(GError) error =
             stream_error(status == STATUS_REFRESH_ROUTE ? STATUS_UNAVAILABLE : status, payload);
@@ -126,7 +166,8 @@ static void on_node_wait_over(void *data)
 {
     GuestCall *call = data;
     stop_waiting(call);
-    fail_soon(call, STATUS_UNAVAILABLE, "the sandbox's node is not ready");
+    fail_soon(call, call->answered ? STATUS_DISCONNECTED : STATUS_UNAVAILABLE,
+              "the sandbox's node is not ready");
 }
 
 static bool is_bulk(GuestOp op)

@@ -1,6 +1,7 @@
 /*
  * One request to a guest, as wire/guest.h describes them. This signs for it, finds its node, and
- * repairs the route once if the node says that it is stale. Belongs to the loop.
+ * repairs the route once if the node says that it is stale. A feed of output or events goes on
+ * where it was if its stream is lost, for as long as the same execution runs. Belongs to the loop.
  */
 #pragma once
 

@@ -122,6 +122,29 @@ bool json_member_number(const json_t *object, const char *key, int64_t minimum, 
     return true;
 }
 
+bool json_find_word(const char *key, const char *text, const char *const *words, uint32_t *value,
+                    GError **error)
+{
+    if (!text)
+        return true;
+    for (uint32_t index = 0; words[index]; index++) {
+        if (g_str_equal(words[index], text)) {
+            *value = index;
+            return true;
+        }
+    }
+    g_autofree char *choices = g_strjoinv(", ", (char **)words);
+    return fail(error, STATUS_INVALID, "%s must be one of: %s", key, choices);
+}
+
+bool json_member_word(const json_t *object, const char *key, const char *const *words,
+                      uint32_t *value, GError **error)
+{
+    const char *text = NULL;
+    return json_member_text(object, key, &text, error) &&
+           json_find_word(key, text, words, value, error);
+}
+
 bool json_member_object(const json_t *object, const char *key, json_t **value, GError **error)
 {
     return get_member(object, key, JSON_OBJECT, "an object", value, error);

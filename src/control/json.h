@@ -30,12 +30,19 @@ bool json_member_text(const json_t *object, const char *key, const char **value,
 bool json_member_flag(const json_t *object, const char *key, bool *value, GError **error);
 bool json_member_number(const json_t *object, const char *key, int64_t minimum, int64_t maximum,
                         int64_t *value, GError **error);
+/* The index of the string in `words`, which ends with NULL. */
+bool json_member_word(const json_t *object, const char *key, const char *const *words,
+                      uint32_t *value, GError **error);
 bool json_member_object(const json_t *object, const char *key, json_t **value, GError **error);
 bool json_member_array(const json_t *object, const char *key, json_t **value, GError **error);
 /* An object whose values are all strings. */
 bool json_member_text_map(const json_t *object, const char *key, json_t **value, GError **error);
 /* A map of environment variables, appended to `list` as the TextList items NAME=value. */
 bool json_member_environment(const json_t *object, const char *key, Buffer *list, GError **error);
+
+/* json_member_word() for text from elsewhere, which may be NULL. */
+bool json_find_word(const char *key, const char *text, const char *const *words, uint32_t *value,
+                    GError **error);
 
 /* Refuses, by name, a member that is not null and not among `known`, which ends with NULL. */
 bool json_only_members(const json_t *object, const char *const *known, GError **error);

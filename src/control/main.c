@@ -22,6 +22,7 @@
 #define QUERY_THREADS 4
 #define OPERATION_THREADS 32
 #define GUEST_QUERY_THREADS 8
+#define TRANSFER_THREADS 4
 
 Control control;
 
@@ -74,6 +75,7 @@ static bool start(GError **error)
     control.queries = workers_new(QUERY_THREADS);
     control.operations = workers_new(OPERATION_THREADS);
     control.guest_queries = workers_new(GUEST_QUERY_THREADS);
+    control.transfers = workers_new(TRANSFER_THREADS);
     control.config = config_load(CONFIG_FILE, error);
     if (!control.config || !read_own_address(error))
         return false;

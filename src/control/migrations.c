@@ -11,7 +11,14 @@ const char *const migrations[] = {
     "  id TEXT PRIMARY KEY, revision BIGINT NOT NULL, tenant TEXT NOT NULL REFERENCES tenants,"
     "  state TEXT NOT NULL, desired TEXT NOT NULL, generation BIGINT NOT NULL,"
     "  node TEXT NOT NULL, substrate TEXT NOT NULL, activation BIGINT NOT NULL,"
-    "  deadline_ms BIGINT NOT NULL, changed_ms BIGINT NOT NULL, due_ms BIGINT NOT NULL,"
+    "  due_ms BIGINT NOT NULL, origin TEXT NOT NULL, attempt BIGINT NOT NULL,"
+    "  source TEXT NOT NULL, head TEXT NOT NULL, memory BIGINT NOT NULL,"
+    "  started_ms BIGINT NOT NULL, stopped_ms BIGINT NOT NULL,"
+    "  deadline_ms BIGINT NOT NULL, timeout_ms BIGINT NOT NULL,"
+    "  on_timeout BIGINT NOT NULL, pause_memory BIGINT NOT NULL, auto_resume BIGINT NOT NULL,"
+    "  suspend_after_seconds BIGINT NOT NULL, expire_after_seconds BIGINT NOT NULL,"
+    "  disk_snapshot_seconds BIGINT NOT NULL, checkpoint_seconds BIGINT NOT NULL,"
+    "  snapshot_budget_mib BIGINT NOT NULL, idle_pause_seconds BIGINT NOT NULL,"
     "  failures BIGINT NOT NULL, created_ms BIGINT NOT NULL, template TEXT NOT NULL,"
     "  cpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL,"
     "  idempotency_key TEXT NOT NULL, internet BIGINT NOT NULL, public_traffic BIGINT NOT NULL,"
@@ -26,6 +33,15 @@ const char *const migrations[] = {
     "CREATE TABLE events ("
     "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, revision BIGINT NOT NULL,"
     "  time_ms BIGINT NOT NULL, generation BIGINT NOT NULL, type TEXT NOT NULL,"
-    "  message TEXT NOT NULL, PRIMARY KEY (sandbox, revision)) WITHOUT ROWID",
+    "  message TEXT NOT NULL, PRIMARY KEY (sandbox, revision)) WITHOUT ROWID;"
+    "CREATE TABLE snapshots ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants,"
+    "  sandbox TEXT NOT NULL REFERENCES sandboxes, name TEXT NOT NULL, created_us BIGINT NOT NULL);"
+    "CREATE INDEX snapshots_of_sandbox ON snapshots (sandbox);"
+    "CREATE INDEX snapshots_listed ON snapshots (tenant, created_us, id);"
+    "CREATE UNIQUE INDEX snapshots_named ON snapshots (tenant, name) WHERE name <> '';"
+    "CREATE TABLE policies ("
+    "  tenant TEXT NOT NULL REFERENCES tenants, template TEXT NOT NULL, settings TEXT NOT NULL,"
+    "  PRIMARY KEY (tenant, template))",
     NULL,
 };

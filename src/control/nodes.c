@@ -9,11 +9,14 @@
 #include "control/control.h"
 
 #define RECONNECT_MS 25
-#define CALL_TIMEOUT_MS 300000
+/* A node puts its own limits on all that it waits for. */
+#define CALL_TIMEOUT_MS (24 * 3600 * 1000)
 #define CALL_ATTEMPTS 3
 
 typedef struct {
-    NodeView view; /* under the mutex */
+    /* Under the mutex. */
+    NodeView view;
+    bool reachable; /* it takes calls, though its survey may still be under way */
 
     /* The loop's. */
     const char *socket;
@@ -27,12 +30,13 @@ typedef struct {
     Node *node;
     unsigned connection;
     GArray *sandboxes;
+    int64_t heard_ms;
     GError *error;
 } Survey;
 
 static const NodesHandler *handler;
 static SSL_CTX *tls_context;
-static Workers *observer; /* one thread, so that reports are acted on in their order */
+static Workers *surveyor;
 static GMutex mutex;
 static GCond became_ready;
 static Node nodes[] = {{.view.id = LOCAL_NODE_NAME, .socket = NODE_SOCKET}};
@@ -45,9 +49,10 @@ static Node *find_node(const char *id)
     return NULL;
 }
 
-static void set_ready(Node *node, bool ready)
+static void set_ready(Node *node, bool reachable, bool ready)
 {
     LOCK_MUTEX(&mutex);
+    node->reachable = reachable;
     node->view.ready = ready;
     g_cond_broadcast(&became_ready);
 }
@@ -56,7 +61,7 @@ static void on_lost(const GError *error, void *data)
 {
     Node *node = data;
     log_warning("lost node %s: %s", node->view.id, error->message);
-    set_ready(node, false);
+    set_ready(node, false, false);
     node->connection++;
     g_clear_pointer(&node->link, link_free);
     g_clear_pointer(&node->survey, g_array_unref);
@@ -66,7 +71,7 @@ static void on_lost(const GError *error, void *data)
 static void run_survey(void *data)
 {
     Survey *survey = data;
-    handler->surveyed(survey->node->view.id, survey->sandboxes, &survey->error);
+    handler->surveyed(survey->node->view.id, survey->sandboxes, survey->heard_ms, &survey->error);
 }
 
 static void finish_survey(void *data)
@@ -80,13 +85,8 @@ static void finish_survey(void *data)
         on_lost(error, survey->node);
         return;
     }
-    set_ready(survey->node, true);
+    set_ready(survey->node, true, true);
     handler->ready();
-}
-
-static void observe_change(void *sandbox)
-{
-    handler->changed(sandbox);
 }
 
 static void receive_sandbox(Node *node, const NodeSandbox *sandbox)
@@ -94,7 +94,7 @@ static void receive_sandbox(Node *node, const NodeSandbox *sandbox)
     if (node->survey)
         g_array_append_vals(node->survey, sandbox, 1);
     else
-        workers_run(observer, observe_change, g_free, g_memdup2(sandbox, sizeof *sandbox));
+        handler->changed(sandbox);
 }
 
 static void receive_template(Node *node, const NodeTemplate *template)
@@ -114,8 +114,9 @@ static void receive_info(Node *node, const NodeInfo *info)
     g_mutex_unlock(&mutex);
 
     if (node->survey && !*info->progress) {
-        Survey survey = {node, node->connection, g_steal_pointer(&node->survey)};
-        workers_run(observer, run_survey, finish_survey, g_memdup2(&survey, sizeof survey));
+        Survey survey = {node, node->connection, g_steal_pointer(&node->survey), now_ms()};
+        set_ready(node, true, false);
+        workers_run(surveyor, run_survey, finish_survey, g_memdup2(&survey, sizeof survey));
     }
 }
 
@@ -145,8 +146,9 @@ static void connect_node(void *data)
         timer_start(node->reconnect, RECONNECT_MS);
         return;
     }
-    node->link = link_new(tls_transport_connect(socket_transport_new(fd), tls_context, node->view.id),
-                          CHANNEL_CALLER, LINK_MAX_STREAMS, &link_handler, node);
+    node->link =
+        link_new(tls_transport_connect(socket_transport_new(fd), tls_context, node->view.id),
+                 CHANNEL_CALLER, LINK_MAX_STREAMS, &link_handler, node);
     node->survey = g_array_new(FALSE, FALSE, sizeof(NodeSandbox));
     stream_open(link_channel(node->link), &(StreamRequest){NODE_REPORT}, &report_handler, node);
 }
@@ -157,7 +159,7 @@ bool nodes_start(const NodesHandler *nodes_handler, GError **error)
     if (!tls_context)
         return false;
     handler = nodes_handler;
-    observer = workers_new(1);
+    surveyor = workers_new(1);
     for (size_t i = 0; i < G_N_ELEMENTS(nodes); i++) {
         nodes[i].view.templates = g_array_new(FALSE, FALSE, sizeof(NodeTemplate));
         nodes[i].reconnect = timer_new(connect_node, &nodes[i]);
@@ -173,22 +175,23 @@ void nodes_each(void (*each)(const NodeView *node, void *data), void *data)
         each(&nodes[i].view, data);
 }
 
-static Node *wait_for(const char *id, GError **error)
+static Node *wait_for(const char *id, bool surveyed, GError **error)
 {
     gint64 deadline = g_get_monotonic_time() + NODE_WAIT_MS * G_TIME_SPAN_MILLISECOND;
     LOCK_MUTEX(&mutex);
     do {
         Node *node = find_node(id);
-        if (node && node->view.ready)
+        if (node && (surveyed ? node->view.ready : node->reachable))
             return node;
     } while (g_cond_wait_until(&became_ready, &mutex, deadline));
-    fail(error, STATUS_UNAVAILABLE, "%s", id ? "the sandbox's node is not ready" : "no node is ready");
+    fail(error, STATUS_DISCONNECTED, "%s",
+         id ? "the sandbox's node is not ready" : "no node is ready");
     return NULL;
 }
 
 bool nodes_wait(const char *id, GError **error)
 {
-    return wait_for(id, error) != NULL;
+    return wait_for(id, true, error) != NULL;
 }
 
 Channel *nodes_channel(const char *id)
@@ -198,15 +201,16 @@ Channel *nodes_channel(const char *id)
     return node && node->view.ready ? link_channel(node->link) : NULL;
 }
 
-static bool call_node(const char *id, NodeOp op, const Schema *schema, const void *request,
-                      GError **error)
+static bool call_node(const char *id, const LinkCall *call, Buffer *reply, GError **error)
 {
     for (int attempt = 1;; attempt++) {
-        Node *node = wait_for(id, error);
+        Node *node = wait_for(id, false, error);
         if (!node)
             return false;
+        if (call->messages)
+            g_ptr_array_set_size(call->messages, 0);
         g_autoptr(GError) fault = NULL;
-        if (link_call(&node->link, &(LinkCall){op, schema, request, CALL_TIMEOUT_MS}, NULL, &fault))
+        if (link_call(&node->link, call, reply, &fault))
             return true;
         if (fault->code != STATUS_DISCONNECTED || attempt == CALL_ATTEMPTS) {
             g_propagate_error(error, g_steal_pointer(&fault));
@@ -215,20 +219,33 @@ static bool call_node(const char *id, NodeOp op, const Schema *schema, const voi
     }
 }
 
-bool nodes_call(const Execution *execution, NodeOp op, const Schema *schema, const void *body,
-                GError **error)
+bool nodes_call(const Sandbox *sandbox, const NodeCall *call, GError **error)
 {
-    auto_buffer Buffer capability = {0}, encoded = {0};
+    Execution execution = sandbox->execution;
+    if (call->next_execution) {
+        execution.generation++;
+        execution.activation = sandbox->attempt;
+    }
+    auto_buffer Buffer capability = {0}, body = {0}, reply = {0};
     NodeRequest request = {
-        .capability = capability_sign(control.signing_key, execution, (Access){PURPOSE_LIFECYCLE},
+        .capability = capability_sign(control.signing_key, &execution, (Access){PURPOSE_LIFECYCLE},
                                       now_ms(), &capability),
-        .body = schema ? message_encode(schema, body, &encoded) : NO_BYTES,
+        .body = call->request_schema ? message_encode(call->request_schema, call->request, &body)
+                                     : NO_BYTES,
     };
-    g_strlcpy(request.sandbox, execution->sandbox, sizeof request.sandbox);
-    return call_node(execution->node, op, &node_request_schema, &request, error);
+    g_strlcpy(request.sandbox, execution.sandbox, NAME_SIZE);
+    g_strlcpy(request.tenant, sandbox->tenant, NAME_SIZE);
+
+    LinkCall outer = {call->op, &node_request_schema, &request, CALL_TIMEOUT_MS, call->messages};
+    return call_node(execution.node, &outer, &reply, error) &&
+           (!call->reply_schema ||
+            message_decode(call->reply_schema, buffer_bytes(&reply), call->reply) ||
+            fail(error, STATUS_DISCONNECTED, "this release cannot read the node's reply"));
 }
 
 bool nodes_resize_pool(const char *id, uint32_t size, GError **error)
 {
-    return call_node(id, NODE_POOL, &node_pool_schema, &(NodePool){size}, error);
+    return call_node(id,
+                     &(LinkCall){NODE_POOL, &node_pool_schema, &(NodePool){size}, CALL_TIMEOUT_MS},
+                     NULL, error);
 }

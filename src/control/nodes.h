@@ -1,16 +1,16 @@
 /* The control plane's connections to nodes, and what they report. */
 #pragma once
 
+#include "control/store.h"
 #include "wire/link.h"
-#include "wire/node.h"
 
 /* How long a request waits for a node that is restarting. */
 #define NODE_WAIT_MS 15000
 
 typedef struct {
     /* On a worker: all that a node holds, as NodeSandbox, each time it connects. */
-    bool (*surveyed)(const char *node, const GArray *sandboxes, GError **error);
-    /* On a worker: one has changed by itself. */
+    bool (*surveyed)(const char *node, const GArray *sandboxes, int64_t heard_ms, GError **error);
+    /* On the loop: one has changed by itself, or the node has a wish for it. */
     void (*changed)(const NodeSandbox *sandbox);
     /* On the loop: the survey is done, and the node takes requests. */
     void (*ready)(void);
@@ -33,7 +33,19 @@ bool nodes_wait(const char *id, GError **error);
 /* On the loop: NULL unless the node is ready. */
 Channel *nodes_channel(const char *id);
 
-/* On a worker: signs for the execution, asks its node, and repeats if the connection is lost. */
-bool nodes_call(const Execution *execution, NodeOp op, const Schema *schema, const void *body,
-                GError **error);
+typedef struct {
+    NodeOp op;
+    const Schema *request_schema; /* NULL if there is none */
+    const void *request;
+    const Schema *reply_schema; /* the same; of a struct with no pointers */
+    void *reply;
+    GPtrArray *messages; /* as in LinkCall */
+    bool next_execution; /* signs for the one that the sandbox's step would start */
+} NodeCall;
+
+/*
+ * On a worker: signs for the sandbox, asks its node, and repeats if the connection is lost.
+ * STATUS_DISCONNECTED means that the node may have done it all the same.
+ */
+bool nodes_call(const Sandbox *sandbox, const NodeCall *call, GError **error);
 bool nodes_resize_pool(const char *id, uint32_t size, GError **error);

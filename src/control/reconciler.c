@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/workers.h"
+#include "control/control.h"
 #include "control/lifecycle.h"
 
 #define THREADS 8
@@ -81,15 +81,32 @@ void reconciler_expect(int64_t due_ms)
     g_cond_signal(&woken);
 }
 
+typedef struct {
+    NodeSandbox report;
+    int64_t heard_ms;
+} Observation;
+
+static void observe(void *data)
+{
+    Observation *observation = data;
+    g_autoptr(GError) error = NULL;
+    if (!lifecycle_observe(&observation->report, observation->heard_ms, &error) &&
+        error_status(error) != STATUS_CONFLICT)
+        log_warning("sandbox %s: %s", observation->report.execution.sandbox, error->message);
+}
+
+/* A wish may be dropped, since the node repeats it. */
 void reconciler_observe(const NodeSandbox *sandbox)
 {
-    g_autoptr(GError) error = NULL;
-    if (!sandbox->running && !lifecycle_observe_end(sandbox, &error))
-        log_warning("sandbox %s: %s", sandbox->execution.sandbox, error->message);
+    bool wish = sandbox->wish != WISH_NONE;
+    if (!wish || workers_backlog(control.transfers) == 0)
+        workers_run(wish ? control.transfers : control.operations, observe, g_free,
+                    g_memdup2(&(Observation){*sandbox, now_ms()}, sizeof(Observation)));
 }
 
 /* A record that the node has lost, wholly or in part, ended with its latest execution. */
-static bool survey_one(const char *node, const char *id, const NodeSandbox *held, GError **error)
+static bool survey_one(const char *node, const char *id, const NodeSandbox *held, int64_t heard_ms,
+                       GError **error)
 {
     if (held && held->running)
         return true;
@@ -100,11 +117,11 @@ static bool survey_one(const char *node, const char *id, const NodeSandbox *held
         return true;
     NodeSandbox report = held ? *held : (NodeSandbox){.stopped_ms = now_ms(), .crashed = true};
     report.execution = sandbox->execution;
-    return lifecycle_observe_end(&report, error);
+    return lifecycle_observe(&report, heard_ms, error);
 }
 
 /* A sandbox that the database does not know is left alone: its disk may be all that is left. */
-bool reconciler_survey(const char *node, const GArray *sandboxes, GError **error)
+bool reconciler_survey(const char *node, const GArray *sandboxes, int64_t heard_ms, GError **error)
 {
     g_autoptr(GHashTable) held = g_hash_table_new(g_str_hash, g_str_equal);
     for (unsigned i = 0; i < sandboxes->len; i++) {
@@ -116,7 +133,7 @@ bool reconciler_survey(const char *node, const GArray *sandboxes, GError **error
         return false;
     for (unsigned i = 0; i < running->len; i++)
         if (!survey_one(node, running->pdata[i], g_hash_table_lookup(held, running->pdata[i]),
-                        error))
+                        heard_ms, error))
             return false;
     return true;
 }

@@ -1,6 +1,7 @@
 /*
  * Closes the difference between the database and the nodes. Requests do their own work; this does
- * what is left when they are cut short, what falls due with time, and what a node's report calls for.
+ * what is left when they are cut short, what falls due with time, and what a node's report calls
+ * for.
  */
 #pragma once
 
@@ -13,5 +14,5 @@ void reconciler_start(void);
 void reconciler_expect(int64_t due_ms);
 
 /* For NodesHandler. */
-bool reconciler_survey(const char *node, const GArray *sandboxes, GError **error);
+bool reconciler_survey(const char *node, const GArray *sandboxes, int64_t heard_ms, GError **error);
 void reconciler_observe(const NodeSandbox *sandbox);

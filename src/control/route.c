@@ -30,6 +30,7 @@ typedef struct {
 /* All who want one route share one look-up, and so one worker. */
 typedef struct {
     char id[NAME_SIZE];
+    bool wake;
     GArray *waiters;
     int64_t expires_ms;
     bool overtaken; /* by a route_update(), so its result is not cached */
@@ -42,7 +43,8 @@ typedef struct {
     CachedRoute *route;
 } Update;
 
-static GHashTable *routes, *lookups;
+static GHashTable *routes;
+static GHashTable *lookups[2]; /* by whether they wake the sandbox */
 
 static void clear_route(void *data)
 {
@@ -79,7 +81,8 @@ static void make_tables(void)
     if (routes)
         return;
     routes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)route_unref);
-    lookups = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t wake = 0; wake < G_N_ELEMENTS(lookups); wake++)
+        lookups[wake] = g_hash_table_new(g_str_hash, g_str_equal);
 }
 
 static void cache(CachedRoute *cached)
@@ -93,9 +96,11 @@ static void apply_update(void *data)
 {
     g_autofree Update *update = data;
     make_tables();
-    Lookup *lookup = g_hash_table_lookup(lookups, update->id);
-    if (lookup)
-        lookup->overtaken = true;
+    for (size_t wake = 0; wake < G_N_ELEMENTS(lookups); wake++) {
+        Lookup *lookup = g_hash_table_lookup(lookups[wake], update->id);
+        if (lookup)
+            lookup->overtaken = true;
+    }
     if (update->route)
         cache(update->route);
     else
@@ -117,7 +122,7 @@ static void finish_lookup(void *data)
     g_autoptr(GArray) waiters = lookup->waiters;
     g_autoptr(GError) error = lookup->error;
     g_autoptr(Route) route = (Route *)lookup->result;
-    g_hash_table_remove(lookups, lookup->id);
+    g_hash_table_remove(lookups[lookup->wake], lookup->id);
 
     if (route && !lookup->overtaken) {
         if (lookup->expires_ms)
@@ -133,7 +138,7 @@ static void finish_lookup(void *data)
 static void await_sandbox(void *data)
 {
     Lookup *lookup = data;
-    g_autoptr(Sandbox) sandbox = lifecycle_await(lookup->id, &lookup->error);
+    g_autoptr(Sandbox) sandbox = lifecycle_await(lookup->id, lookup->wake, &lookup->error);
     if (sandbox)
         lookup->result = build_route(sandbox);
 }
@@ -142,7 +147,8 @@ static void read_sandbox(void *data)
 {
     Lookup *lookup = data;
     g_autoptr(Sandbox) sandbox = lifecycle_get(NULL, lookup->id, &lookup->error);
-    if (sandbox && sandbox->state != STATE_RUNNING) {
+    /* A node has refused the route if `wake`, so a step may be under way that the record hides. */
+    if (sandbox && (lookup->wake || sandbox->state != STATE_RUNNING)) {
         workers_run(control.operations, await_sandbox, finish_lookup, lookup);
         return;
     }
@@ -162,13 +168,15 @@ static void resolve(const char *id, const Route *stale, RouteCallback done, void
         return;
     }
 
-    Lookup *lookup = g_hash_table_lookup(lookups, id);
+    bool wake = stale != NULL;
+    Lookup *lookup = g_hash_table_lookup(lookups[wake], id);
     if (!lookup) {
         lookup = g_new0(Lookup, 1);
         g_strlcpy(lookup->id, id, sizeof lookup->id);
+        lookup->wake = wake;
         lookup->waiters = g_array_new(FALSE, FALSE, sizeof(Waiter));
         lookup->expires_ms = fresh ? cached->expires_ms : 0;
-        g_hash_table_insert(lookups, lookup->id, lookup);
+        g_hash_table_insert(lookups[wake], lookup->id, lookup);
         workers_run(control.queries, read_sandbox, NULL, lookup);
     }
     g_array_append_vals(lookup->waiters, &(Waiter){done, data}, 1);

@@ -29,7 +29,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Route, route_unref)
 /* Lends the route, or gives an error: STATUS_NO_SANDBOX if it cannot take requests. */
 typedef void (*RouteCallback)(Route *route, const GError *error, void *data);
 
-/* `sandbox` is any text. `done` runs exactly once, and at once if the route is cached. */
+/*
+ * `sandbox` is any text. `done` runs exactly once, and at once if the route is cached. A sandbox
+ * that wakes on request keeps its last route while it sleeps, and is woken by the repair of that.
+ * So a request is authorised before it wakes anything.
+ */
 void route_resolve(const char *sandbox, RouteCallback done, void *data);
 
 /*

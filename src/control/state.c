@@ -2,43 +2,68 @@
 
 #include <stddef.h>
 
-#define TO(state) (1U << (state))
-
 const char *const state_names[] = {
-    [STATE_CREATING] = "creating", [STATE_RUNNING] = "running", [STATE_STOPPED] = "stopped",
-    [STATE_BOOTING] = "booting",   [STATE_FAILED] = "failed",   [STATE_DELETING] = "deleting",
-    [STATE_DELETED] = "deleted",   [STATE_COUNT] = NULL,
+    [STATE_RUNNING] = "running",
+    [STATE_PAUSED] = "paused",
+    [STATE_STOPPED] = "stopped",
+    [STATE_SUSPENDED] = "suspended",
+    [STATE_FAILED] = "failed",
+    [STATE_DELETED] = "deleted",
+    [STATE_CREATING] = "creating",
+    [STATE_PAUSING] = "pausing",
+    [STATE_SUSPENDING] = "suspending",
+    [STATE_RESUMING] = "resuming",
+    [STATE_ROLLING_BACK] = "rolling_back",
+    [STATE_DELETING] = "deleting",
+    [STATE_COUNT] = NULL,
 };
 
+#define IS(state) (1U << STATE_##state)
+#define ASLEEP (IS(PAUSED) | IS(STOPPED) | IS(SUSPENDED) | IS(FAILED))
+#define ALIVE (~(IS(DELETING) | IS(DELETED)))
+
+/* Every change there is. The first that is `toward` a desired state is the way there. */
 /* clang-format off */
 static const struct {
-    bool step;
-    State toward_running;
-    unsigned changes;
-} states[STATE_COUNT] = {
-    [STATE_CREATING] = {true,  STATE_CREATING, TO(STATE_RUNNING) | TO(STATE_DELETING)},
-    [STATE_RUNNING]  = {false, STATE_RUNNING,  TO(STATE_STOPPED) | TO(STATE_FAILED) | TO(STATE_DELETING)},
-    [STATE_STOPPED]  = {false, STATE_BOOTING,  TO(STATE_BOOTING) | TO(STATE_DELETING)},
-    [STATE_BOOTING]  = {true,  STATE_BOOTING,  TO(STATE_RUNNING) | TO(STATE_STOPPED) | TO(STATE_FAILED) | TO(STATE_DELETING)},
-    [STATE_FAILED]   = {false, STATE_FAILED,   TO(STATE_STOPPED) | TO(STATE_DELETING)},
-    [STATE_DELETING] = {true,  STATE_DELETING, TO(STATE_DELETED)},
-    [STATE_DELETED]  = {false, STATE_DELETED,  0},
+    unsigned from, to, toward;
+} changes[] = {
+    {ALIVE,                                 IS(DELETING),     IS(DELETED)},
+    {IS(RUNNING),                           IS(PAUSING),      IS(PAUSED) | IS(STOPPED) | IS(SUSPENDED)},
+    {IS(PAUSED) | IS(STOPPED) | IS(FAILED), IS(SUSPENDING),   IS(SUSPENDED)},
+    {ASLEEP,                                IS(RESUMING),     IS(RUNNING)},
+    {IS(RUNNING) | ASLEEP,                  IS(ROLLING_BACK)},
+
+    /* Its node reports that it was saved, or has crashed. */
+    {IS(RUNNING),                           IS(PAUSED) | IS(STOPPED) | IS(FAILED)},
+
+    {IS(CREATING),                          IS(RUNNING)},
+    {IS(PAUSING),                           IS(PAUSED) | IS(STOPPED) | IS(RUNNING)},
+    {IS(SUSPENDING),                        ASLEEP},
+    {IS(RESUMING),                          IS(RUNNING) | ASLEEP},
+    {IS(ROLLING_BACK),                      IS(RUNNING) | ASLEEP},
+    {IS(DELETING),                          IS(DELETED)},
 };
 /* clang-format on */
 
+#define CHANGE_COUNT (sizeof changes / sizeof *changes)
+
+bool state_is_step(State state)
+{
+    return state >= STATE_CREATING;
+}
+
 bool state_may_change(State from, State to)
 {
-    return states[from].changes & TO(to);
+    for (size_t i = 0; i < CHANGE_COUNT; i++)
+        if ((changes[i].from >> from & 1) && (changes[i].to >> to & 1))
+            return true;
+    return false;
 }
 
 State state_next(State state, State desired)
 {
-    if (desired == STATE_DELETED)
-        return state_may_change(state, STATE_DELETING) ? STATE_DELETING : state;
-    return states[state].toward_running;
-}
-
-bool state_is_step(State state)
-{
-    return states[state].step;
+    for (size_t i = 0; i < CHANGE_COUNT; i++)
+        if ((changes[i].from >> state & 1) && (changes[i].toward >> desired & 1))
+            return (State)__builtin_ctz(changes[i].to);
+    return state;
 }

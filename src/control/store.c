@@ -18,12 +18,28 @@ static const Column sandbox_columns[] = {
     COLUMN(Sandbox, "node", execution.node),
     COLUMN(Sandbox, "substrate", execution.substrate),
     COLUMN(Sandbox, "activation", execution.activation),
-    COLUMN(Sandbox, "deadline_ms", deadline_ms),
-    COLUMN(Sandbox, "changed_ms", changed_ms),
     COLUMN(Sandbox, "due_ms", due_ms),
+    {"origin", FIELD(Sandbox, origin), state_names},
+    COLUMN(Sandbox, "attempt", attempt),
+    COLUMN(Sandbox, "source", source),
+    COLUMN(Sandbox, "head", head),
+    COLUMN(Sandbox, "memory", memory),
+    COLUMN(Sandbox, "started_ms", started_ms),
+    COLUMN(Sandbox, "stopped_ms", stopped_ms),
+    COLUMN(Sandbox, "deadline_ms", deadline_ms),
+    COLUMN(Sandbox, "timeout_ms", timeout_ms),
     COLUMN(Sandbox, "failures", failures),
+    COLUMN(Sandbox, "on_timeout", policy.on_timeout),
+    COLUMN(Sandbox, "pause_memory", policy.pause_memory),
+    COLUMN(Sandbox, "auto_resume", policy.auto_resume),
+    COLUMN(Sandbox, "suspend_after_seconds", policy.suspend_after_seconds),
+    COLUMN(Sandbox, "expire_after_seconds", policy.expire_after_seconds),
+    COLUMN(Sandbox, "disk_snapshot_seconds", policy.schedule.disk_snapshot_seconds),
+    COLUMN(Sandbox, "checkpoint_seconds", policy.schedule.checkpoint_seconds),
+    COLUMN(Sandbox, "snapshot_budget_mib", policy.schedule.snapshot_budget_mib),
+    COLUMN(Sandbox, "idle_pause_seconds", policy.schedule.idle_pause_seconds),
     COLUMN(Sandbox, "environment", environment),
-#define SANDBOX_CHANGING_COLUMNS 13
+#define SANDBOX_CHANGING_COLUMNS 29
     COLUMN(Sandbox, "tenant", tenant),
     COLUMN(Sandbox, "template", template),
     COLUMN(Sandbox, "created_ms", created_ms),
@@ -44,6 +60,15 @@ static const Column event_columns[] = {
     COLUMN(Event, "type", type),       COLUMN(Event, "message", message),
 };
 
+static const Column snapshot_columns[] = {
+    COLUMN(UserSnapshot, "id", id),
+    COLUMN(UserSnapshot, "tenant", tenant),
+    COLUMN(UserSnapshot, "sandbox", sandbox),
+    COLUMN(UserSnapshot, "name", name),
+    COLUMN(UserSnapshot, "created_us", created_us),
+};
+
+static Table snapshots = {"snapshots", snapshot_columns, G_N_ELEMENTS(snapshot_columns)};
 static Table sandboxes = {"sandboxes", sandbox_columns, G_N_ELEMENTS(sandbox_columns)};
 static Table events = {"events", event_columns, G_N_ELEMENTS(event_columns)};
 static char *update_sandbox;
@@ -52,6 +77,7 @@ bool store_open(const char *path, GError **error)
 {
     table_init(&sandboxes);
     table_init(&events);
+    table_init(&snapshots);
     g_autofree char *update = table_update(&sandboxes, SANDBOX_CHANGING_COLUMNS);
     update_sandbox = g_strconcat(update, " AND revision = ?2 - 1", NULL);
     return db_open(path, migrations, error);
@@ -89,6 +115,7 @@ bool store_find_key(const char *hash, char *tenant, GError **error)
 void sandbox_free(Sandbox *sandbox)
 {
     g_clear_pointer(&sandbox->strings, g_string_chunk_free);
+    g_clear_pointer(&sandbox->lock, name_unlock);
     g_free(sandbox);
 }
 
@@ -96,7 +123,8 @@ bool store_insert(const Sandbox *sandbox, GError **error)
 {
     DbValue values[G_N_ELEMENTS(sandbox_columns)];
     table_values(&sandboxes, sandbox, values);
-    return db_write(&(DbStatement){sandboxes.insert, values, G_N_ELEMENTS(values)}, 1, false, error);
+    return db_write(&(DbStatement){sandboxes.insert, values, G_N_ELEMENTS(values)}, 1, false,
+                    error);
 }
 
 bool store_update(Sandbox *sandbox, const char *type, const char *message, GError **error)
@@ -167,6 +195,7 @@ Sandbox *store_get_by_idempotency_key(const char *tenant, const char *key, GErro
 typedef struct {
     bool (*each_sandbox)(const Sandbox *sandbox, void *data);
     void (*each_event)(const Event *event, void *data);
+    bool (*each_snapshot)(const UserSnapshot *snapshot, void *data);
     void *data;
 } Listing;
 
@@ -184,12 +213,12 @@ bool store_list(const SandboxQuery *query, bool (*each)(const Sandbox *sandbox, 
                 void *data, GError **error)
 {
     int64_t edge = query->oldest_first ? 0 : INT64_MAX;
-    DbStatement where = DB_STATEMENT(
-        query->oldest_first ? LISTED "> (?3, ?4) ORDER BY created_ms, id"
-                            : LISTED "< (?3, ?4) ORDER BY created_ms DESC, id DESC",
-        DB_TEXT_OF(query->tenant), DB_NUMBER_OF(query->created_from_ms),
-        DB_NUMBER_OF(query->after_id ? query->after_ms : edge),
-        DB_TEXT_OF(query->after_id ? query->after_id : ""));
+    DbStatement where =
+        DB_STATEMENT(query->oldest_first ? LISTED "> (?3, ?4) ORDER BY created_ms, id"
+                                         : LISTED "< (?3, ?4) ORDER BY created_ms DESC, id DESC",
+                     DB_TEXT_OF(query->tenant), DB_NUMBER_OF(query->created_from_ms),
+                     DB_NUMBER_OF(query->after.id ? query->after.time : edge),
+                     DB_TEXT_OF(query->after.id ? query->after.id : ""));
     return select_from(&sandboxes, where, lend_sandbox, &(Listing){each, .data = data}, error);
 }
 
@@ -223,8 +252,9 @@ static bool read_number(const DbValue *row, void *number)
 GPtrArray *store_list_due(int64_t now, int64_t *next, GError **error)
 {
     *next = INT64_MAX;
-    if (!db_read(DB_STATEMENT("SELECT due_ms" DUE "> ?1 ORDER BY due_ms LIMIT 1", DB_NUMBER_OF(now)),
-                 read_number, next, error))
+    if (!db_read(
+            DB_STATEMENT("SELECT due_ms" DUE "> ?1 ORDER BY due_ms LIMIT 1", DB_NUMBER_OF(now)),
+            read_number, next, error))
         return NULL;
     return list_ids(DB_STATEMENT("SELECT id" DUE "<= ?1 ORDER BY due_ms LIMIT " MAX_DUE_AT_ONCE,
                                  DB_NUMBER_OF(now)),
@@ -246,4 +276,91 @@ bool store_list_events(const char *id, void (*each)(const Event *event, void *da
 {
     return select_from(&events, DB_STATEMENT("sandbox = ?1 ORDER BY revision", DB_TEXT_OF(id)),
                        lend_event, &(Listing){.each_event = each, .data = data}, error);
+}
+
+bool store_add_snapshot(const UserSnapshot *snapshot, GError **error)
+{
+    DbValue values[G_N_ELEMENTS(snapshot_columns)];
+    table_values(&snapshots, snapshot, values);
+    DbStatement statements[] = {
+        DB_STATEMENT(
+            "UPDATE snapshots SET name = '' WHERE tenant = ?1 AND name = ?2 AND name <> ''",
+            DB_TEXT_OF(snapshot->tenant), DB_TEXT_OF(snapshot->name)),
+        {snapshots.insert, values, G_N_ELEMENTS(values)},
+    };
+    return db_write(statements, G_N_ELEMENTS(statements), false, error);
+}
+
+bool store_remove_snapshot(const char *id, GError **error)
+{
+    return db_write(&DB_STATEMENT("DELETE FROM snapshots WHERE id = ?1", DB_TEXT_OF(id)), 1, false,
+                    error);
+}
+
+bool store_find_snapshot(const char *tenant, const char *name, char *id, GError **error)
+{
+    *id = '\0';
+    return db_read(
+        DB_STATEMENT("SELECT id FROM snapshots WHERE id = ?2 AND tenant = ?1 UNION ALL "
+                     "SELECT id FROM snapshots WHERE tenant = ?1 AND name = ?2 AND name <> ''",
+                     DB_TEXT_OF(tenant), DB_TEXT_OF(name)),
+        read_name, id, error);
+}
+
+bool store_has_snapshots(const char *sandbox, bool *has, GError **error)
+{
+    char id[NAME_SIZE] = "";
+    bool done =
+        db_read(DB_STATEMENT("SELECT id FROM snapshots WHERE sandbox = ?1", DB_TEXT_OF(sandbox)),
+                read_name, id, error);
+    *has = *id != '\0';
+    return done;
+}
+
+static bool lend_snapshot(const DbValue *row, void *data)
+{
+    Listing *listing = data;
+    g_autoptr(GStringChunk) strings = g_string_chunk_new(STRING_CHUNK_SIZE);
+    UserSnapshot snapshot;
+    table_read(&snapshots, row, &snapshot, strings);
+    return listing->each_snapshot(&snapshot, listing->data);
+}
+
+bool store_list_snapshots(const char *tenant, const char *sandbox, const char *name, Cursor after,
+                          bool (*each)(const UserSnapshot *snapshot, void *data), void *data,
+                          GError **error)
+{
+    DbStatement where = DB_STATEMENT("tenant = ?1 AND ?2 IN ('', sandbox) AND ?3 IN ('', name, id) "
+                                     "AND (created_us, id) < (?4, ?5) "
+                                     "ORDER BY created_us DESC, id DESC",
+                                     DB_TEXT_OF(tenant), DB_TEXT_OF(sandbox), DB_TEXT_OF(name),
+                                     DB_NUMBER_OF(after.id ? after.time : INT64_MAX),
+                                     DB_TEXT_OF(after.id ? after.id : ""));
+    return select_from(&snapshots, where, lend_snapshot,
+                       &(Listing){.each_snapshot = each, .data = data}, error);
+}
+
+static bool read_text(const DbValue *row, void *text)
+{
+    *(char **)text = g_strdup((const char *)row[0].bytes.data);
+    return false;
+}
+
+char *store_get_policy(const char *tenant, const char *template, GError **error)
+{
+    char *settings = NULL;
+    if (!db_read(DB_STATEMENT("SELECT settings FROM policies WHERE tenant = ?1 AND template = ?2",
+                              DB_TEXT_OF(tenant), DB_TEXT_OF(template)),
+                 read_text, &settings, error))
+        return NULL;
+    return settings ? settings : g_strdup("");
+}
+
+bool store_put_policy(const char *tenant, const char *template, const char *settings,
+                      GError **error)
+{
+    return db_write(&DB_STATEMENT("INSERT INTO policies VALUES (?1, ?2, ?3) "
+                                  "ON CONFLICT (tenant, template) DO UPDATE SET settings = ?3",
+                                  DB_TEXT_OF(tenant), DB_TEXT_OF(template), DB_TEXT_OF(settings)),
+                    1, false, error);
 }

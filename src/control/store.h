@@ -1,8 +1,9 @@
 /* The desired state, in the database. All calls block, and belong on a worker. */
 #pragma once
 
+#include "base/workers.h"
+#include "control/policy.h"
 #include "control/state.h"
-#include "wire/node.h"
 
 bool store_open(const char *path, GError **error);
 /* Returns once all that was stored so far would survive a power cut. */
@@ -17,10 +18,21 @@ typedef struct {
     Execution execution; /* the latest; its `sandbox` is the ID */
     uint64_t revision;   /* counts changes, for compare-and-swap */
     State state, desired;
-    int64_t deadline_ms;
-    int64_t changed_ms; /* when it entered its state */
-    int64_t due_ms;     /* when the reconciler next has work with it; 0 is never */
-    uint32_t failures;  /* boots in a row that did not last */
+    int64_t due_ms; /* when the reconciler next has work with it; 0 is never */
+
+    /* Of the step under way. */
+    State origin;
+    uint64_t attempt;       /* the activation of the next generation, if the step starts one */
+    char source[NAME_SIZE]; /* the snapshot that it is created from, or rolled back to */
+
+    /* While it does not run. */
+    char head[NAME_SIZE]; /* the snapshot that it goes on from; empty after a crash */
+    bool memory;          /* whether with its memory */
+
+    int64_t started_ms, stopped_ms; /* when it last began and ceased to run */
+    int64_t deadline_ms, timeout_ms;
+    uint32_t failures; /* steps and executions in a row that did not last */
+    Policy policy;
     TextList environment;
 
     /* These never change. */
@@ -33,6 +45,11 @@ typedef struct {
     Bytes https_ports; /* of uint16_t */
     TextList metadata; /* a map */
 
+    /* These are not stored. */
+    uint32_t copies; /* as in NodeStart */
+    bool only_if_idle;
+    NodeOutcome outcome;   /* of the start that was just made */
+    NameLock *lock;        /* released when this is freed */
     GStringChunk *strings; /* what the pointers lead to, if it was read from the store */
 } Sandbox;
 
@@ -60,13 +77,17 @@ bool store_erase(const char *id, GError **error);
 Sandbox *store_get(const char *id, GError **error);
 Sandbox *store_get_by_idempotency_key(const char *tenant, const char *key, GError **error);
 
+/* The last item of the page before, unless `id` is NULL. */
+typedef struct {
+    int64_t time;
+    const char *id;
+} Cursor;
+
 typedef struct {
     const char *tenant;
     bool oldest_first;
     int64_t created_from_ms;
-    /* The last sandbox of the page before, unless `after_id` is NULL. */
-    int64_t after_ms;
-    const char *after_id;
+    Cursor after;
 } SandboxQuery;
 
 /* Lends each sandbox that is not deleted to `each`, until that returns false. */
@@ -81,3 +102,25 @@ GPtrArray *store_list_due(int64_t now, int64_t *next, GError **error);
 /* Oldest first. */
 bool store_list_events(const char *id, void (*each)(const Event *event, void *data), void *data,
                        GError **error);
+
+/* A snapshot that a user asked for. */
+typedef struct {
+    const char *id, *tenant, *sandbox, *name;
+    int64_t created_us;
+} UserSnapshot;
+
+/* Takes its name, if it has one, from any other of the tenant. */
+bool store_add_snapshot(const UserSnapshot *snapshot, GError **error);
+bool store_remove_snapshot(const char *id, GError **error);
+/* By ID or name. `id` has NAME_SIZE bytes, and is left empty if there is none. */
+bool store_find_snapshot(const char *tenant, const char *name, char *id, GError **error);
+bool store_has_snapshots(const char *sandbox, bool *has, GError **error);
+/* Newest first, until `each` returns false. An empty `sandbox` or `name` is any. */
+bool store_list_snapshots(const char *tenant, const char *sandbox, const char *name, Cursor after,
+                          bool (*each)(const UserSnapshot *snapshot, void *data), void *data,
+                          GError **error);
+
+/* Settings of a policy, as text: empty if there are none. */
+char *store_get_policy(const char *tenant, const char *template, GError **error);
+bool store_put_policy(const char *tenant, const char *template, const char *settings,
+                      GError **error);

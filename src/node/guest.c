@@ -57,6 +57,9 @@ static bool connect_member(Vm *vm, JailMember member, GError **error)
 {
     g_autofree char *path = vm_socket_path(vm, member);
     auto_fd int fd = fd_connect_unix(path, error);
+    /* A member listens for as long as it lives, so its socket has been removed or replaced. */
+    if (fd < 0 && error && error_status(*error) != STATUS_EXHAUSTED)
+        (*error)->code = STATUS_DENY;
     if (fd < 0 || !jail_peer_verify(&vm->record.facts, member, fd, error) || !vm_verify(vm, error))
         return false;
     loop_call(open_link, &(Attempt){&vm->connections[member], g_steal_fd(&fd)});
@@ -66,7 +69,7 @@ static bool connect_member(Vm *vm, JailMember member, GError **error)
 static bool ask(Vm *vm, GuestOp op, const void *request, Buffer *reply, GError **error)
 {
     LinkCall call = {op, guest_op_info(op)->request, request,
- op == GUEST_STATUS ? STATUS_TIMEOUT_MS : GUEST_TIMEOUT_MS};
+                     op == GUEST_STATUS ? STATUS_TIMEOUT_MS : GUEST_TIMEOUT_MS};
     return link_call(&vm->connections[JAIL_BRIDGE].link, &call, reply, error) ||
            fail_context(error, "the guest");
 }

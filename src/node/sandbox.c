@@ -37,9 +37,11 @@ void sandbox_crash(Sandbox *sandbox, const char *reason)
         sandbox->record.crashed = true;
         sandbox->record.stopped_ms = now_ms();
     }
+    /* The report goes first, so that few requests find the control plane still unaware. */
+    registry_put(&(Sandbox){sandbox->record});
+    report_sandbox(id, WISH_NONE);
     if (!sandbox_end_vm(sandbox, true, &error))
         log_warning("sandbox %s: %s", id, error->message);
-    report_sandbox(id, WISH_NONE);
 }
 
 static void check_alive(void *id)

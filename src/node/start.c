@@ -33,6 +33,14 @@ static Vm *from_template(const Start *job, GError **error)
     return pool_take(template, error);
 }
 
+static bool keep_suspended(Start *job, GError **error)
+{
+    const char *head = job->start->head;
+    g_autoptr(Snapshot) fetched = catalog_open(job->record.tenant, head, SNAPSHOT_DISK_ONLY, error);
+    g_strlcpy(job->outcome->kept, head, NAME_SIZE);
+    return fetched && catalog_keep(head, REASON_ROLLBACK, error);
+}
+
 /* No start discards what only the sandbox's VM or disk has. */
 static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
 {
@@ -41,7 +49,7 @@ static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
     SnapshotReason reason = job->start->rollback ? REASON_ROLLBACK : REASON_RECOVERY;
     SnapshotInfo info = {0};
     if (!*old->record.execution.sandbox)
-        return true;
+        return !job->start->rollback || keep_suspended(job, error);
 
     if (sandbox_runs(old)) {
         Execution running = old->record.execution;

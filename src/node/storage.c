@@ -140,7 +140,7 @@ Bytes record_encode(const RecordFormat *format, const void *record, Buffer *buff
 {
     auto_buffer Buffer message = {0};
     Bytes body = message_encode(format->schema, record, &message);
-    RecordHeader header = {RECORD_MAGIC, format->version, checksum(body)};
+    RecordHeader header = {RECORD_MAGIC, format->version, checksum(format->version, body)};
     buffer_append(buffer, BYTES(&header, sizeof header));
     buffer_append(buffer, body);
     return buffer_bytes(buffer);
@@ -155,7 +155,7 @@ bool record_decode(const RecordFormat *format, Bytes bytes, const char *name, vo
     if (header.magic != RECORD_MAGIC)
         return fail(error, STATUS_INTERNAL, "%s is damaged", name);
     Bytes body = BYTES(bytes.data + sizeof header, bytes.size - sizeof header);
-    if (header.checksum != checksum(body))
+    if (header.checksum != checksum(header.version, body))
         return fail(error, STATUS_INTERNAL, "%s is damaged", name);
     if (header.version > format->version || !message_decode(format->schema, body, record))
         return fail(error, STATUS_UNSUPPORTED, "%s is from a later release of Space", name);

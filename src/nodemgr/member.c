@@ -141,7 +141,7 @@ bool member_open_memory(const Member *member, FdList *files, GError **error)
     if (folder < 0)
         return false;
     for (size_t i = 0; i < MEMORY_FD_COUNT; i++) {
-        int fd = file_open(folder, memory_files[i], O_RDONLY, error);
+        int fd = file_open(folder, memory_files[i], i == MEMORY_FD_MEM ? O_RDWR : O_RDONLY, error);
         if (fd < 0)
             return false;
         files->fds[files->count++] = fd;

@@ -17,7 +17,8 @@ DEFINE_SCHEMA(guest_ping_schema, GuestPing, FIELD(GuestPing, send), FIELD(GuestP
 
 DEFINE_SCHEMA(guest_status_schema, GuestStatus, FIELD(GuestStatus, ready),
               FIELD(GuestStatus, processes), FIELD(GuestStatus, streams),
-              FIELD(GuestStatus, idle_ms), FIELD(GuestStatus, cpu_us), FIELD(GuestStatus, activity));
+              FIELD(GuestStatus, idle_ms), FIELD(GuestStatus, cpu_us),
+              FIELD(GuestStatus, activity));
 
 DEFINE_SCHEMA(guest_metric_schema, GuestMetric, FIELD(GuestMetric, time_ms),
               FIELD(GuestMetric, cpu_count), FIELD(GuestMetric, cpu_used_permille),
@@ -103,8 +104,10 @@ static const GuestOpInfo ops[] = {
     [GUEST_STATUS] = {PURPOSE_OBSERVE, NULL, true},
     [GUEST_METRICS] = {PURPOSE_OBSERVE, NULL, true},
     [GUEST_LOGS] = {PURPOSE_OBSERVE, NULL, true},
-    [GUEST_PROCESS_START] = {PURPOSE_PROCESSES, &guest_start_schema, false},
-    [GUEST_PROCESS_ATTACH] = {PURPOSE_PROCESSES, &guest_attach_schema, true},
+    [GUEST_PROCESS_START] = {PURPOSE_PROCESSES, &guest_start_schema, false,
+                             offsetof(GuestStart, cursor)},
+    [GUEST_PROCESS_ATTACH] = {PURPOSE_PROCESSES, &guest_attach_schema, true,
+                              offsetof(GuestAttach, cursor)},
     [GUEST_PROCESS_LIST] = {PURPOSE_PROCESSES, NULL, true},
     [GUEST_PROCESS_INPUT] = {PURPOSE_PROCESSES, &guest_input_schema, false},
     [GUEST_PROCESS_SIGNAL] = {PURPOSE_PROCESSES, &guest_signal_schema, false},
@@ -116,7 +119,7 @@ static const GuestOpInfo ops[] = {
     [GUEST_FILE_MAKE_DIR] = {PURPOSE_FILES, &guest_path_schema, false},
     [GUEST_FILE_MOVE] = {PURPOSE_FILES, &guest_move_schema, false},
     [GUEST_FILE_REMOVE] = {PURPOSE_FILES, &guest_path_schema, false},
-    [GUEST_WATCH_START] = {PURPOSE_FILES, &guest_watch_schema, false},
+    [GUEST_WATCH_START] = {PURPOSE_FILES, &guest_watch_schema, false, offsetof(GuestWatch, cursor)},
     [GUEST_WATCH_CREATE] = {PURPOSE_FILES, &guest_watch_schema, false},
     [GUEST_WATCH_POLL] = {PURPOSE_FILES, &guest_watcher_schema, false},
     [GUEST_WATCH_REMOVE] = {PURPOSE_FILES, &guest_watcher_schema, false},

@@ -16,7 +16,7 @@ typedef enum {
     GUEST_IDENTIFY,     /* reply GuestIdentity, all empty until activated */
     GUEST_QUIESCE,      /* GuestQuiesce; replies once done */
     GUEST_PING,         /* GuestPing; > DATA... END, if `sink`; < DATA...; for measurements */
-    GUEST_THAW, /* GuestThaw; undoes a freeze, within the same execution */
+    GUEST_THAW,         /* GuestThaw; undoes a freeze, within the same execution */
 
     GUEST_STATUS = 16, /* reply GuestStatus */
     GUEST_METRICS,     /* < ITEM GuestMetric..., oldest first; the last is taken now */
@@ -100,7 +100,7 @@ typedef struct {
      * writes nothing after this one: QEMU would put it even into a stopped guest's memory.
      */
     bool freeze;
-    bool sync;   /* file systems, after any freeze */
+    bool sync; /* file systems, after any freeze */
 } GuestQuiesce;
 
 typedef struct {
@@ -289,13 +289,13 @@ typedef struct {
     uint32_t port;
 } GuestDial;
 
-extern const Schema guest_activate_schema, guest_identity_schema, guest_quiesce_schema, guest_thaw_schema,
-    guest_ping_schema, guest_status_schema, guest_metric_schema, guest_log_entry_schema,
-    guest_start_schema, guest_attach_schema, guest_feed_schema, guest_exit_schema,
-    guest_process_schema, guest_input_schema, guest_signal_schema, guest_resize_schema,
-    guest_path_schema, guest_entry_schema, guest_read_schema, guest_read_start_schema,
-    guest_write_schema, guest_list_schema, guest_move_schema, guest_watch_schema,
-    guest_watcher_schema, guest_event_schema, guest_dial_schema;
+extern const Schema guest_activate_schema, guest_identity_schema, guest_quiesce_schema,
+    guest_thaw_schema, guest_ping_schema, guest_status_schema, guest_metric_schema,
+    guest_log_entry_schema, guest_start_schema, guest_attach_schema, guest_feed_schema,
+    guest_exit_schema, guest_process_schema, guest_input_schema, guest_signal_schema,
+    guest_resize_schema, guest_path_schema, guest_entry_schema, guest_read_schema,
+    guest_read_start_schema, guest_write_schema, guest_list_schema, guest_move_schema,
+    guest_watch_schema, guest_watcher_schema, guest_event_schema, guest_dial_schema;
 
 /* The access that a capability grants. */
 typedef enum {
@@ -310,6 +310,7 @@ typedef struct {
     Purpose purpose;
     const Schema *request; /* NULL if it has none */
     bool repeatable;       /* running it twice does no harm */
+    size_t cursor_offset;  /* of the GuestCursor in its request, if it follows a feed; else 0 */
 } GuestOpInfo;
 
 /* NULL for an op that this version does not know. */

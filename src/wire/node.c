@@ -6,14 +6,19 @@ DEFINE_SCHEMA(node_request_schema, NodeRequest, FIELD(NodeRequest, sandbox),
               FIELD(NodeRequest, capability), FIELD(NodeRequest, guest_op),
               FIELD(NodeRequest, protocol), FIELD(NodeRequest, body), FIELD(NodeRequest, tenant));
 
-DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template), FIELD(NodeStart, snapshot), FIELD(NodeStart, boot), FIELD(NodeStart, rollback), FIELD(NodeStart, copies),
-              RESOURCES_FIELDS(NodeStart, resources), SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment));
+DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template), FIELD(NodeStart, snapshot),
+              FIELD(NodeStart, boot), FIELD(NodeStart, rollback), FIELD(NodeStart, head),
+              FIELD(NodeStart, copies), RESOURCES_FIELDS(NodeStart, resources),
+              SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment));
 
-DEFINE_SCHEMA(node_outcome_schema, NodeOutcome, FIELD(NodeOutcome, booted), FIELD(NodeOutcome, kept), FIELD(NodeOutcome, memory_ms));
+DEFINE_SCHEMA(node_outcome_schema, NodeOutcome, FIELD(NodeOutcome, booted),
+              FIELD(NodeOutcome, kept), FIELD(NodeOutcome, memory_ms));
 
-DEFINE_SCHEMA(node_save_schema, NodeSave, FIELD(NodeSave, memory), FIELD(NodeSave, reason), FIELD(NodeSave, only_if_idle));
+DEFINE_SCHEMA(node_save_schema, NodeSave, FIELD(NodeSave, memory), FIELD(NodeSave, reason),
+              FIELD(NodeSave, only_if_idle));
 
-DEFINE_SCHEMA(node_delete_schema, NodeDelete, FIELD(NodeDelete, snapshot), FIELD(NodeDelete, keep_user_snapshots));
+DEFINE_SCHEMA(node_delete_schema, NodeDelete, FIELD(NodeDelete, snapshot),
+              FIELD(NodeDelete, keep_user_snapshots));
 
 DEFINE_SCHEMA(snapshot_info_schema, SnapshotInfo, SNAPSHOT_INFO_FIELDS(SnapshotInfo, ));
 

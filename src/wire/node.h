@@ -62,16 +62,17 @@ typedef struct {
     uint32_t idle_pause_seconds;
 } Schedule;
 
-#define SCHEDULE_FIELDS(type, member)                                                             \
-    FIELD(type, member.disk_snapshot_seconds), FIELD(type, member.checkpoint_seconds),            \
-    FIELD(type, member.snapshot_budget_mib), FIELD(type, member.idle_pause_seconds)
+#define SCHEDULE_FIELDS(type, member)                                                  \
+    FIELD(type, member.disk_snapshot_seconds), FIELD(type, member.checkpoint_seconds), \
+        FIELD(type, member.snapshot_budget_mib), FIELD(type, member.idle_pause_seconds)
 
 /* With neither template nor snapshot, the sandbox recovers from what the node has of it. */
 typedef struct {
     char template[NAME_SIZE], snapshot[NAME_SIZE];
-    bool boot;     /* from the disk, even where there is memory */
-    bool rollback; /* the state that this replaces is kept as a snapshot */
-    uint32_t copies; /* how many sandboxes start from the snapshot together */
+    bool boot;            /* from the disk, even where there is memory */
+    bool rollback;        /* the state that this replaces is kept as a snapshot */
+    char head[NAME_SIZE]; /* with a rollback: the snapshot that it would otherwise go on from */
+    uint32_t copies;      /* how many sandboxes start from the snapshot together */
     Resources resources;
     Schedule schedule;
     TextList environment;
@@ -102,12 +103,12 @@ typedef struct {
 } NodeSave;
 
 typedef struct {
-    char snapshot[NAME_SIZE];  /* for NODE_DELETE_SNAPSHOT */
+    char snapshot[NAME_SIZE]; /* for NODE_DELETE_SNAPSHOT */
     bool keep_user_snapshots; /* for NODE_DELETE */
 } NodeDelete;
 
 typedef struct {
-    char id[NAME_SIZE]; /* its sandbox's, a hyphen, and a random part */
+    char id[NAME_SIZE];     /* its sandbox's, a hyphen, and a random part */
     char parent[NAME_SIZE]; /* the snapshot that its sandbox had last taken or started from */
     bool memory;
     uint32_t reason;
@@ -117,10 +118,11 @@ typedef struct {
     uint64_t frozen_us;
 } SnapshotInfo;
 
-#define SNAPSHOT_INFO_FIELDS(type, prefix)                                                        \
-    FIELD(type, prefix id), FIELD(type, prefix parent), FIELD(type, prefix memory),               \
-    FIELD(type, prefix reason), FIELD(type, prefix generation), FIELD(type, prefix created_us),   \
-    FIELD(type, prefix memory_bytes), FIELD(type, prefix disk_bytes), FIELD(type, prefix frozen_us)
+#define SNAPSHOT_INFO_FIELDS(type, prefix)                                          \
+    FIELD(type, prefix id), FIELD(type, prefix parent), FIELD(type, prefix memory), \
+        FIELD(type, prefix reason), FIELD(type, prefix generation),                 \
+        FIELD(type, prefix created_us), FIELD(type, prefix memory_bytes),           \
+        FIELD(type, prefix disk_bytes), FIELD(type, prefix frozen_us)
 
 /* Writes the ID of the snapshot's sandbox, or returns false if `snapshot` is no such ID. */
 bool snapshot_owner(const char *snapshot, char sandbox[NAME_SIZE]);
@@ -163,7 +165,8 @@ typedef struct {
     Bytes public_key;
 } GatewayAssignment;
 
-extern const Schema node_request_schema, node_start_schema, node_outcome_schema, node_save_schema, node_delete_schema, snapshot_info_schema, node_info_schema, node_template_schema,
+extern const Schema node_request_schema, node_start_schema, node_outcome_schema, node_save_schema,
+    node_delete_schema, snapshot_info_schema, node_info_schema, node_template_schema,
     node_sandbox_schema, node_pool_schema, gateway_assignment_schema;
 
 /* The access that a NODE_RELAY needs. Fails with STATUS_DENY for what is never relayed. */

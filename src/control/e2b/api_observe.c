@@ -3,6 +3,7 @@
 #include "control/api_call.h"
 #include "control/e2b/describe.h"
 #include "control/guest_query.h"
+#include "control/lifecycle.h"
 
 #define MAX_LOG_ENTRIES 1000
 #define MAX_EVENTS 100
@@ -16,20 +17,9 @@ typedef enum {
 
 static const char *const levels[] = {"debug", "info", "warn", "error", NULL};
 
-/* Killed ones too, for as long as their record is kept. */
-static Sandbox *find_own(const ApiCall *call, const char *id, GError **error)
-{
-    g_autoptr(Sandbox) sandbox = store_get(id, error);
-    if (sandbox && !g_str_equal(sandbox->tenant, call->tenant)) {
-        fail(error, STATUS_NO_SANDBOX, "sandbox %s was not found", id);
-        return NULL;
-    }
-    return g_steal_pointer(&sandbox);
-}
-
 static GPtrArray *ask_if_running(const ApiCall *call, const char *id, GuestOp op, GError **error)
 {
-    g_autoptr(Sandbox) sandbox = find_own(call, id, error);
+    g_autoptr(Sandbox) sandbox = lifecycle_get_even_killed(call->tenant, id, error);
     if (!sandbox)
         return NULL;
     return sandbox->state == STATE_RUNNING ? guest_query(id, op, error) : g_ptr_array_new();
@@ -104,7 +94,8 @@ static void clear_entry(void *entry)
     json_decref(((LogEntry *)entry)->json);
 }
 
-static void add_entry(GArray *log, int64_t time_ms, Level level, const char *message, json_t *fields)
+static void add_entry(GArray *log, int64_t time_ms, Level level, const char *message,
+                      json_t *fields)
 {
     json_t *json = json_pack("{s:o, s:s, s:o, s:o}", "timestamp", json_time(time_ms), "level",
                              levels[level], "message", json_text(message), "fields", fields);
@@ -161,7 +152,8 @@ static json_t *select_log(const ApiCall *call, const char *cursor_name, GError *
     for (unsigned i = 0; i < log->len && (int64_t)json_array_size(selected) < limit; i++) {
         LogEntry *entry = &g_array_index(log, LogEntry, backward ? log->len - 1 - i : i);
         const char *message = json_string_value(json_object_get(entry->json, "message"));
-        bool reached = cursor < 0 || (backward ? entry->time_ms <= cursor : entry->time_ms >= cursor);
+        bool reached =
+            cursor < 0 || (backward ? entry->time_ms <= cursor : entry->time_ms >= cursor);
         if (reached && entry->level >= level && (!search || strstr(message, search)))
             json_array_append(selected, entry->json);
     }
@@ -217,7 +209,7 @@ static bool get_events(ApiCall *call, GError **error)
         !api_query_number(call, "limit", 1, MAX_EVENTS, &limit, error) ||
         !api_query_word(call, "orderAsc", flags, &ascending, error))
         return false;
-    g_autoptr(Sandbox) sandbox = find_own(call, call->name, error);
+    g_autoptr(Sandbox) sandbox = lifecycle_get_even_killed(call->tenant, call->name, error);
     g_autoptr(json_t) events = json_array();
     if (!sandbox || !store_list_events(call->name, describe_event, events, error))
         return false;

@@ -1,10 +1,10 @@
 /* E2B's calls that make, keep and end a sandbox. */
 #include "base/error.h"
 #include "control/api_call.h"
+#include "control/create.h"
 #include "control/e2b/describe.h"
 #include "control/e2b/options.h"
 #include "control/lifecycle.h"
-#include "control/scheduler.h"
 
 #define V1_TIMEOUT_SECONDS 15
 #define V2_TIMEOUT_SECONDS 300
@@ -30,8 +30,8 @@ static bool read_timeout(const ApiCall *call, int64_t *milliseconds, GError **er
 static bool create(ApiCall *call, GError **error)
 {
     g_auto(CreateOptions) options = {0};
-    int64_t timeout_ms;
-    if (!create_options_read(call->body, &options, error) || !read_timeout(call, &timeout_ms, error))
+    if (!create_options_read(call->body, &options, error) ||
+        !read_timeout(call, &options.wish.timeout_ms, error))
         return false;
     const char *key = http_header(call->head, "idempotency-key");
     if (key && strlen(key) > MAX_IDEMPOTENCY_KEY_LENGTH)
@@ -40,11 +40,12 @@ static bool create(ApiCall *call, GError **error)
     options.wish.idempotency_key = key ? key : "";
     g_strlcpy(options.wish.tenant, call->tenant, NAME_SIZE);
 
-    g_autoptr(Sandbox) sandbox = lifecycle_create(&options.wish, timeout_ms, error);
+    g_autoptr(Sandbox) sandbox =
+        create_sandbox(&options.wish, options.origin, options.policy, error);
     if (!sandbox)
         return false;
     if (!key)
-        g_strlcpy(call->orphan, sandbox->execution.sandbox, NAME_SIZE);
+        api_note_created(call, sandbox->execution.sandbox);
     call->response = e2b_describe_access(sandbox);
     return true;
 }
@@ -57,53 +58,47 @@ static bool get(ApiCall *call, GError **error)
     return sandbox != NULL;
 }
 
-static bool connect_for(ApiCall *call, int64_t timeout_ms, GError **error)
-{
-    bool woken;
-    g_autoptr(Sandbox) sandbox =
-        lifecycle_connect(call->tenant, call->name, timeout_ms, &woken, error);
-    if (sandbox && call->status != 204) {
-        call->status = woken ? 201 : 200;
-        call->response = e2b_describe_access(sandbox);
-    }
-    return sandbox != NULL;
-}
-
 static bool connect_to(ApiCall *call, GError **error)
 {
-    /* "memory" is about how a paused sandbox resumes. */
-    static const char *const known[] = {"timeout", "memory", NULL};
     int64_t timeout_ms;
-    return json_only_members(call->body, known, error) && read_timeout(call, &timeout_ms, error) &&
-           connect_for(call, timeout_ms, error);
+    bool memory = true, woken;
+    if (!json_only_members(call->body, (const char *[]){"timeout", "memory", NULL}, error) ||
+        !read_timeout(call, &timeout_ms, error) ||
+        !json_member_flag(call->body, "memory", &memory, error))
+        return false;
+    g_autoptr(Sandbox) sandbox =
+        lifecycle_connect(call->tenant, call->name, timeout_ms, memory, &woken, error);
+    if (!sandbox)
+        return false;
+    call->status = woken ? 201 : 200;
+    call->response = e2b_describe_access(sandbox);
+    return true;
+}
+
+static bool resume(ApiCall *call, GError **error)
+{
+    return connect_to(call, error) &&
+           (call->status == 201 ||
+            fail(error, STATUS_CONFLICT, "sandbox %s already runs", call->name));
 }
 
 static bool refresh(ApiCall *call, GError **error)
 {
     int64_t timeout_ms;
     return read_seconds(call, "duration", V1_TIMEOUT_SECONDS, &timeout_ms, error) &&
-           connect_for(call, timeout_ms, error);
+           lifecycle_set_timeout(call->tenant, call->name, timeout_ms, true, error);
 }
 
 static bool set_timeout(ApiCall *call, GError **error)
 {
     int64_t timeout_ms;
     return read_seconds(call, "timeout", NO_DEFAULT, &timeout_ms, error) &&
-           lifecycle_set_timeout(call->tenant, call->name, timeout_ms, error);
+           lifecycle_set_timeout(call->tenant, call->name, timeout_ms, false, error);
 }
 
 static bool kill_sandbox(ApiCall *call, GError **error)
 {
     return lifecycle_kill(call->tenant, call->name, error);
-}
-
-static bool find_template(ApiCall *call, GError **error)
-{
-    Placement placement;
-    if (!scheduler_place(call->name, &placement, error))
-        return false;
-    call->response = json_pack("{s:s, s:b}", "templateID", call->name, "public", true);
-    return true;
 }
 
 const Endpoint e2b_sandbox_endpoints[] = {
@@ -113,8 +108,8 @@ const Endpoint e2b_sandbox_endpoints[] = {
     {"DELETE", "/sandboxes/*", kill_sandbox, 204, WAITS_ON_NODE},
     {"POST", "/v2/sandboxes/*/connect", connect_to, 200, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/connect", connect_to, 200, WAITS_ON_NODE},
+    {"POST", "/sandboxes/*/resume", resume, 201, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/refreshes", refresh, 204, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/timeout", set_timeout, 204, WAITS_ON_NODE},
-    {"GET", "/templates/aliases/*", find_template, 200, WAITS_ON_NODE},
     {0},
 };

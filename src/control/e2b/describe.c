@@ -7,14 +7,15 @@
 
 const char *e2b_state(const Sandbox *sandbox)
 {
-    return sandbox->state == STATE_FAILED ? "paused" : "running";
+    return sandbox->desired == STATE_RUNNING ? "running" : "paused";
 }
 
 json_t *e2b_describe_map(TextList map)
 {
     json_t *object = json_object();
     const char *value = NULL;
-    for (const char *key; (key = text_list_next(map, value)) && (value = text_list_next(map, key));) {
+    for (const char *key;
+         (key = text_list_next(map, value)) && (value = text_list_next(map, key));) {
         g_autofree char *valid = g_utf8_make_valid(key, -1);
         json_object_set_new(object, valid, json_text(value));
     }
@@ -54,8 +55,8 @@ json_t *e2b_describe_listed(const Sandbox *sandbox)
         object, json_pack("{s:o, s:o, s:i, s:i, s:i, s:s, s:o, s:[]}", "startedAt",
                           json_time(sandbox->created_ms), "endAt", json_time(sandbox->deadline_ms),
                           "cpuCount", resources->cpus, "memoryMB", resources->memory_mib,
-                          "diskSizeMB", resources->disk_mib, "state", e2b_state(sandbox), "metadata",
-                          e2b_describe_map(sandbox->metadata), "volumeMounts"));
+                          "diskSizeMB", resources->disk_mib, "state", e2b_state(sandbox),
+                          "metadata", e2b_describe_map(sandbox->metadata), "volumeMounts"));
     /* A paused sandbox is kept for ever. The Python SDK needs both fields even so. */
     json_object_set_new(object, "pausedRetentionSeconds", json_null());
     json_object_set_new(object, "expiresAt", json_null());
@@ -83,8 +84,10 @@ json_t *e2b_describe_detail(const Sandbox *sandbox)
 {
     json_t *object = e2b_describe_listed(sandbox);
     add_access(object, sandbox);
-    json_object_update_new(object, json_pack("{s:b, s:o, s:{s:b, s:s}}", "allowInternetAccess",
-                                             sandbox->internet, "network", describe_network(sandbox),
-                                             "lifecycle", "autoResume", false, "onTimeout", "kill"));
+    json_object_update_new(
+        object,
+        json_pack("{s:b, s:o, s:{s:b, s:s}}", "allowInternetAccess", sandbox->internet, "network",
+                  describe_network(sandbox), "lifecycle", "autoResume", sandbox->policy.auto_resume,
+                  "onTimeout", sandbox->policy.on_timeout == ON_TIMEOUT_PAUSE ? "pause" : "kill"));
     return object;
 }

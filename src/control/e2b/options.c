@@ -9,6 +9,8 @@
 
 void create_options_clear(CreateOptions *options)
 {
+    g_free(options->origin);
+    json_decref(options->policy);
     buffer_clear(&options->environment);
     buffer_clear(&options->metadata);
     buffer_clear(&options->https_ports);
@@ -39,8 +41,8 @@ static bool read_https_ports(const json_t *network, Buffer *ports, GError **erro
     json_array_foreach (list, index, item) {
         json_int_t port = json_integer_value(item);
         if (port < 1 || port > UINT16_MAX || port == ENVD_PORT)
-            return fail(error, STATUS_INVALID, "httpsPorts[%zu] must be a port other than %d", index,
-                        ENVD_PORT);
+            return fail(error, STATUS_INVALID, "httpsPorts[%zu] must be a port other than %d",
+                        index, ENVD_PORT);
         buffer_append(ports, BYTES(&(uint16_t){(uint16_t)port}, sizeof(uint16_t)));
     }
     return true;
@@ -48,9 +50,9 @@ static bool read_https_ports(const json_t *network, Buffer *ports, GError **erro
 
 static bool read_network(const json_t *network, CreateOptions *options, GError **error)
 {
-    static const char *const known[] = {
-        "allowPublicTraffic", "maskRequestHost", "httpsPorts", "allowOut", "denyOut",
-        "rules",              "egressProxy",     "dnsServers", NULL};
+    static const char *const known[] = {"allowPublicTraffic", "maskRequestHost", "httpsPorts",
+                                        "allowOut",           "denyOut",         "rules",
+                                        "egressProxy",        "dnsServers",      NULL};
     static const char *const outbound[] = {"allowOut", "rules", "egressProxy", "dnsServers"};
     Sandbox *wish = &options->wish;
 
@@ -68,7 +70,8 @@ static bool read_network(const json_t *network, CreateOptions *options, GError *
 
     return !*wish->host_mask ||
            (strlen(wish->host_mask) < sizeof((Ingress){0}.host_mask) &&
-            g_regex_match_simple("^([][A-Za-z0-9._:-]|\\$\\{PORT\\})+\\z", wish->host_mask, 0, 0)) ||
+            g_regex_match_simple("^([][A-Za-z0-9._:-]|\\$\\{PORT\\})+\\z", wish->host_mask, 0,
+                                 0)) ||
            fail(error, STATUS_INVALID, "maskRequestHost must be a host, such as localhost:${PORT}");
 }
 
@@ -86,24 +89,41 @@ static bool read_metadata(const json_t *body, Buffer *list, GError **error)
            fail(error, STATUS_INVALID, "metadata is larger than 64 KiB");
 }
 
-static bool read_lifecycle(const json_t *body, GError **error)
+/* What the caller leaves out is left to the tenant's and the template's policy. */
+static bool read_lifecycle(const json_t *body, json_t *policy, GError **error)
 {
     json_t *resume = NULL;
-    return json_member_object(body, "autoResume", &resume, error) &&
-           refuse_unless_empty(body, "autoPause", "sandboxes cannot pause", error) &&
-           (is_empty(json_object_get(resume, "enabled")) ||
-            refuse_unless_empty(body, "autoResume", "sandboxes cannot pause", error));
+    bool pause = false, memory = true, wake = false;
+    if (!json_member_flag(body, "autoPause", &pause, error) ||
+        !json_member_flag(body, "autoPauseMemory", &memory, error) ||
+        !json_member_object(body, "autoResume", &resume, error) ||
+        !json_member_flag(resume, "enabled", &wake, error))
+        return false;
+    if (wake && !memory)
+        return fail(error, STATUS_INVALID, "autoResume needs autoPauseMemory");
+    if (json_is_boolean(json_object_get(body, "autoPause")))
+        json_object_set_new(policy, "onTimeout", json_string(pause ? "pause" : "kill"));
+    json_object_set(policy, "pauseMemory", json_object_get(body, "autoPauseMemory"));
+    json_object_set(policy, "autoResume", json_object_get(resume, "enabled"));
+    return true;
 }
 
-static bool read_template(const json_t *body, Sandbox *wish, GError **error)
+char *e2b_untagged(const char *name)
+{
+    const char *tag = strrchr(name, ':');
+    return tag && g_str_equal(tag, ":default") ? g_strndup(name, (size_t)(tag - name))
+                                               : g_strdup(name);
+}
+
+static bool read_origin(const json_t *body, CreateOptions *options, GError **error)
 {
     const char *template = NULL;
     if (!json_member_text(body, "templateID", &template, error))
         return false;
     if (!template)
         return fail(error, STATUS_INVALID, "templateID is missing");
-    return g_strlcpy(wish->template, template, NAME_SIZE) < NAME_SIZE ||
-           fail(error, STATUS_NOT_FOUND, "template '%s...' not found", wish->template);
+    options->origin = e2b_untagged(template);
+    return true;
 }
 
 bool create_options_read(const json_t *body, CreateOptions *options, GError **error)
@@ -112,20 +132,22 @@ bool create_options_read(const json_t *body, CreateOptions *options, GError **er
      * "secure" asks for the access token, which every sandbox has. The client acts on "mcp" itself:
      * it starts the template's gateway, and kills the sandbox if there is none.
      */
-    static const char *const known[] = {
-        "templateID", "timeout",   "metadata",        "envVars",    "network", "allow_internet_access",
-        "secure",     "autoPause", "autoPauseMemory", "autoResume", "mcp",     "iam",
-        "volumeMounts", NULL};
+    static const char *const known[] = {"templateID",   "timeout",   "metadata",
+                                        "envVars",      "network",   "allow_internet_access",
+                                        "secure",       "autoPause", "autoPauseMemory",
+                                        "autoResume",   "mcp",       "iam",
+                                        "volumeMounts", NULL};
     Sandbox *wish = &options->wish;
     *wish = (Sandbox){.internet = true, .public_traffic = true, .host_mask = ""};
+    options->policy = json_object();
     json_t *network = NULL;
 
-    if (!json_only_members(body, known, error) || !read_template(body, wish, error) ||
+    if (!json_only_members(body, known, error) || !read_origin(body, options, error) ||
         !json_member_environment(body, "envVars", &options->environment, error) ||
         !read_metadata(body, &options->metadata, error) ||
         !json_member_flag(body, "allow_internet_access", &wish->internet, error) ||
         !json_member_object(body, "network", &network, error) ||
-        !read_network(network, options, error) || !read_lifecycle(body, error) ||
+        !read_network(network, options, error) || !read_lifecycle(body, options->policy, error) ||
         !refuse_unless_empty(body, "iam", "there are no workload tokens", error) ||
         !refuse_unless_empty(body, "volumeMounts", "there are no volumes", error))
         return false;

@@ -7,8 +7,13 @@
 
 typedef struct {
     Sandbox wish; /* borrows from the body and from the buffers here */
+    char *origin;
+    json_t *policy; /* the settings that the options stand for */
     Buffer environment, metadata, https_ports;
 } CreateOptions;
+
+/* A template's or snapshot's name without E2B's tag for the only version that one has here. */
+char *e2b_untagged(const char *name);
 
 /* Reads all but the timeout. */
 bool create_options_read(const json_t *body, CreateOptions *options, GError **error);
