@@ -4,11 +4,14 @@
 #include "node/node.h"
 #include "node/storage.h"
 
-DEFINE_SCHEMA(record_schema, SandboxRecord, EXECUTION_FIELDS(SandboxRecord), FIELD(SandboxRecord, tenant), SCHEDULE_FIELDS(SandboxRecord, schedule),
-              FIELD(SandboxRecord, vm.jail), MACHINE_FIELDS(SandboxRecord, vm.machine), FIELD(SandboxRecord, vm.template), FIELD(SandboxRecord, vm.base),
-              JAIL_FACTS_FIELDS(SandboxRecord, vm.facts), FIELD(SandboxRecord, latest), FIELD(SandboxRecord, checkpoint), FIELD(SandboxRecord, paused),
+DEFINE_SCHEMA(sandbox_record_schema, SandboxRecord, EXECUTION_FIELDS(SandboxRecord),
+              FIELD(SandboxRecord, tenant), SCHEDULE_FIELDS(SandboxRecord, schedule),
+              FIELD(SandboxRecord, vm.jail), MACHINE_FIELDS(SandboxRecord, vm.machine),
+              FIELD(SandboxRecord, vm.template), FIELD(SandboxRecord, vm.base),
+              JAIL_FACTS_FIELDS(SandboxRecord, vm.facts), FIELD(SandboxRecord, latest),
+              FIELD(SandboxRecord, checkpoint), FIELD(SandboxRecord, paused),
               FIELD(SandboxRecord, crashed), FIELD(SandboxRecord, stopped_ms));
-static const RecordFormat record_format = {1, &record_schema};
+static const RecordFormat record_format = {1, &sandbox_record_schema};
 
 static GMutex mutex;
 

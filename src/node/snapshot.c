@@ -13,13 +13,13 @@
 /* What the guests that load a snapshot together may hold in copies of its layers. */
 #define MAX_COPIED_PAGES (64 * MIB / PAGE)
 
-DEFINE_SCHEMA(record_schema, SnapshotRecord, SNAPSHOT_INFO_FIELDS(SnapshotRecord, info.),
+DEFINE_SCHEMA(snapshot_record_schema, SnapshotRecord, SNAPSHOT_INFO_FIELDS(SnapshotRecord, info.),
               MACHINE_FIELDS(SnapshotRecord, machine), EXECUTION_FIELDS(SnapshotRecord),
               FIELD(SnapshotRecord, template), FIELD(SnapshotRecord, base),
               FIELD(SnapshotRecord, layers), FIELD(SnapshotRecord, devices_hash));
-const RecordFormat snapshot_format = {1, &record_schema};
+const RecordFormat snapshot_format = {1, &snapshot_record_schema};
 
-#define LOCK_PARENT(dir)                                \
+#define LOCK_PARENT(dir)                               \
     g_autofree char *parent = g_path_get_dirname(dir); \
     LOCK_NAME(parent)
 
@@ -214,7 +214,8 @@ static bool open_parts(Snapshot *snapshot, uint32_t copies, GError **error)
     if (!read_devices(snapshot, error) || !open_memory(snapshot, error))
         return false;
     return snapshot->layers->len == 0 ||
-           (copies != SNAPSHOT_FLAT && count_changed_pages(snapshot) * copies <= MAX_COPIED_PAGES) ||
+           (copies != SNAPSHOT_FLAT &&
+            count_changed_pages(snapshot) * copies <= MAX_COPIED_PAGES) ||
            flatten(snapshot, error);
 }
 
