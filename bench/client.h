@@ -31,8 +31,8 @@ void pending_clear(Pending *pending);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Pending, pending_clear)
 /* Counts a failure, if `error` is one, and ends no part. */
 void pending_note(Pending *pending, const GError *error);
-/* Ends one part. It is an E2bDone. */
-void pending_finish(const json_t *reply, const GError *error, void *pending);
+/* An E2bDone that ends one part of the Pending in `data`. */
+void pending_finish(const json_t *reply, const GError *error, void *data);
 /* Returns whether every part ended in time. If not, call client_drop_calls(). */
 bool pending_wait(Pending *pending, unsigned timeout_ms, GError **error);
 /* Whether no part failed. */

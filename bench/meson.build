@@ -27,3 +27,5 @@ programs += {'space': {
   'sources': programs['space']['sources'] + files('command.c'),
   'dependencies': [bench],
 }}
+
+unit_tests += {'bench': [bench]}

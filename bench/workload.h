@@ -16,4 +16,4 @@
 /* A format, for a number of MiB: overwrites that much memory with bytes that do not compress. */
 #define WRITE_COMMAND                                                                     \
     "dd if=/dev/urandom of=" WRITTEN_FILE " bs=1M count=%u iflag=fullblock conv=notrunc " \
-                                          "status=none"
+    "status=none"
