@@ -228,7 +228,8 @@ static bool forget(Sandbox *sandbox, GError **error)
     if (has_snapshots)
         return steps_save(sandbox, NULL, NULL, error);
     return nodes_call(sandbox,
-                      &(NodeCall){NODE_DELETE, &node_delete_schema, &(NodeDelete){.keep_user_snapshots = false},
+                      &(NodeCall){NODE_DELETE, &node_delete_schema,
+                                  &(NodeDelete){.keep_user_snapshots = false},
                                   .next_execution = true},
                       error) &&
            store_erase(sandbox->execution.sandbox, error);
@@ -276,7 +277,7 @@ bool lifecycle_observe(const NodeSandbox *report, int64_t heard_ms, GError **err
     g_autoptr(Sandbox) sandbox = store_get(report->execution.sandbox, error);
     if (!sandbox)
         return false;
-    if (sandbox->started_ms > heard_ms ||
+    if (sandbox->started_ms >= heard_ms ||
         sandbox->execution.generation > report->execution.generation)
         return true;
 

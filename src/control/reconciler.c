@@ -99,9 +99,11 @@ static void observe(void *data)
 void reconciler_observe(const NodeSandbox *sandbox)
 {
     bool wish = sandbox->wish != WISH_NONE;
+    /* A paused execution may have gone on since, but a crashed one never does. */
+    Observation observation = {*sandbox, sandbox->crashed ? INT64_MAX : now_ms()};
     if (!wish || workers_backlog(control.transfers) == 0)
         workers_run(wish ? control.transfers : control.operations, observe, g_free,
-                    g_memdup2(&(Observation){*sandbox, now_ms()}, sizeof(Observation)));
+                    g_memdup2(&observation, sizeof observation));
 }
 
 /* A record that the node has lost, wholly or in part, ended with its latest execution. */

@@ -66,10 +66,8 @@ static void enter(Sandbox *sandbox, State state, int64_t when_ms)
     g_assert(state_may_change(sandbox->state, state));
     if (sandbox->state == STATE_RUNNING)
         sandbox->stopped_ms = when_ms;
-    if (state == STATE_RUNNING) {
+    if (state == STATE_RUNNING)
         sandbox->deadline_ms += MAX(0, when_ms - sandbox->stopped_ms);
-        sandbox->started_ms = when_ms;
-    }
     sandbox->state = state;
 }
 
@@ -181,6 +179,7 @@ static bool finish_start(Sandbox *sandbox, Result *result, GError **error)
     if (sandbox->state == STATE_ROLLING_BACK)
         sandbox->desired = STATE_RUNNING;
     sandbox->head[0] = '\0';
+    sandbox->started_ms = now_ms();
     return true;
 }
 
@@ -225,6 +224,12 @@ static bool finish_delete(Sandbox *sandbox, Result *result, GError **error)
     return true;
 }
 
+static bool is_fault_of_node(const GError *fault)
+{
+    Status status = error_status(fault);
+    return status == STATUS_EXHAUSTED || status == STATUS_NO_SPACE || status == STATUS_UNAVAILABLE;
+}
+
 /* The node has not done it, and will not. */
 static void abandon_step(Sandbox *sandbox, const GError *fault)
 {
@@ -237,8 +242,7 @@ static void abandon_step(Sandbox *sandbox, const GError *fault)
     }
 
     sandbox->failures++;
-    if (step == STATE_RESUMING && sandbox->failures >= MAX_FAILURES &&
-        fault->code != STATUS_EXHAUSTED)
+    if (step == STATE_RESUMING && sandbox->failures >= MAX_FAILURES && !is_fault_of_node(fault))
         sandbox->origin = sandbox->desired = STATE_FAILED;
     else if (step != STATE_RESUMING)
         sandbox->desired = sandbox->origin;

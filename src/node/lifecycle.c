@@ -23,7 +23,8 @@ typedef struct {
 
 static bool start(Call *call, GError **error)
 {
-    return start_execution(call->execution, call->tenant, &call->start, &call->reply.outcome, error);
+    return start_execution(call->execution, call->tenant, &call->start, &call->reply.outcome,
+                           error);
 }
 
 static bool snapshot(Call *call, GError **error)
@@ -90,8 +91,13 @@ bool lifecycle_serve(NodeOp op, const Execution *execution, const NodeRequest *r
     if (op >= G_N_ELEMENTS(ops) || !ops[op].serve || !name_is_valid(request->tenant) ||
         (ops[op].request && !message_decode(ops[op].request, request->body, &call.start)))
         return fail(error, STATUS_UNSUPPORTED, "the node cannot read request %u", op);
-    if (!ops[op].serve(&call, error))
-        return false;
+    g_autoptr(GError) fault = NULL;
+    if (!ops[op].serve(&call, &fault)) {
+        /* The control plane would take a guest's lost connection for its own, and ask for ever. */
+        Status status = error_status(fault);
+        return fail(error, status == STATUS_DISCONNECTED ? STATUS_INTERNAL : status, "%s",
+                    fault->message);
+    }
     if (ops[op].reply)
         message_encode(ops[op].reply, &call.reply, &answer->reply);
     return true;

@@ -94,6 +94,9 @@ static bool visit(Track *track, GError **error)
     if (!sandbox_get_running(&track->execution, &sandbox, error) ||
         !guest_status(sandbox.vm, &status, error))
         return false;
+    /* The thaw after a checkpoint may have failed. */
+    if (!status.ready && !guest_thaw(sandbox.vm, &track->execution, error))
+        return false;
     check_idle(track, &sandbox, &status);
 
     /* Thinning comes even after a failure, which may be for lack of space. */
@@ -110,7 +113,8 @@ static void run_visit(void *data)
     track->failed = !visit(track, &error);
     Sandbox sandbox;
     if (track->failed && registry_get(track->execution.sandbox, &sandbox) && sandbox.vm)
-        log_warning("sandbox %s: no rolling snapshot: %s", track->execution.sandbox, error->message);
+        log_warning("sandbox %s: no rolling snapshot: %s", track->execution.sandbox,
+                    error->message);
     track->visited_ms = clock_ms();
     g_atomic_int_set(&track->busy, false);
 }
@@ -129,13 +133,16 @@ static bool needs_visit(const Track *track, const Schedule *schedule)
 static void tend(const SandboxRecord *record)
 {
     Track *track = g_hash_table_lookup(tracks, record->execution.sandbox);
-    if (track && g_atomic_int_get(&track->busy))
+    if (track && g_atomic_int_get(&track->busy)) {
+        track->seen = true;
         return;
+    }
     if (!track || !execution_equal(&track->execution, &record->execution) ||
         track->stopped_ms != record->stopped_ms) {
         Mark now = {clock_ms()};
         track = g_new(Track, 1);
-        *track = (Track){record->execution, record->stopped_ms, now, now, .visited_ms = now.time_ms};
+        *track =
+            (Track){record->execution, record->stopped_ms, now, now, .visited_ms = now.time_ms};
         g_hash_table_replace(tracks, track->execution.sandbox, track);
     }
     track->seen = true;

@@ -41,6 +41,13 @@ static bool keep_suspended(Start *job, GError **error)
     return fetched && catalog_keep(head, REASON_ROLLBACK, error);
 }
 
+static bool freeze_old(Start *job, SnapshotReason reason, SnapshotInfo *info, GError **error)
+{
+    Execution running = job->old.record.execution;
+    return sandbox_get_running(&running, &job->old, error) &&
+           save_freeze(&job->old, &(NodeSave){true, reason}, info, error);
+}
+
 /* No start discards what only the sandbox's VM or disk has. */
 static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
 {
@@ -49,12 +56,10 @@ static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
     SnapshotReason reason = job->start->rollback ? REASON_ROLLBACK : REASON_RECOVERY;
     SnapshotInfo info = {0};
     if (!*old->record.execution.sandbox)
-        return !job->start->rollback || keep_suspended(job, error);
+        return !job->start->rollback || !*job->start->head || keep_suspended(job, error);
 
     if (sandbox_runs(old)) {
-        Execution running = old->record.execution;
-        if (!sandbox_get_running(&running, old, error) ||
-            !save_freeze(old, &(NodeSave){true, reason}, &info, error))
+        if (!freeze_old(job, reason, &info, error))
             return false;
     } else if (old->record.paused && save_disk_matches(old, old->record.latest)) {
         if (g_str_equal(old->record.latest, id) && !job->start->rollback)
@@ -106,14 +111,12 @@ static bool is_own(const Start *job, const char *snapshot)
 /* From its last checkpoint if the disk has not changed since; else that is kept, and it boots. */
 static Vm *recover(Start *job, GError **error)
 {
+    /* It runs if the control plane has acted on a report that was overtaken. */
+    if ((sandbox_runs(&job->old) && !freeze_old(job, REASON_PAUSE, &(SnapshotInfo){0}, error)) ||
+        !sandbox_end_vm(&job->old, true, error))
+        return NULL;
     char checkpoint[NAME_SIZE];
     g_strlcpy(checkpoint, job->old.record.checkpoint, NAME_SIZE);
-    if (sandbox_runs(&job->old)) {
-        fail(error, STATUS_CONFLICT, "the sandbox still runs");
-        return NULL;
-    }
-    if (!sandbox_end_vm(&job->old, true, error))
-        return NULL;
 
     if (!job->start->boot && save_disk_matches(&job->old, checkpoint)) {
         g_autoptr(GError) fault = NULL;
@@ -124,6 +127,11 @@ static Vm *recover(Start *job, GError **error)
         if (vm) {
             job->outcome->memory_ms = job->old.record.crashed ? saved.info.created_us / 1000 : 0;
             return vm;
+        }
+        /* A shortage passes, and is no reason to give up its processes. */
+        if (error_status(fault) == STATUS_NO_SPACE || error_status(fault) == STATUS_EXHAUSTED) {
+            g_propagate_error(error, g_steal_pointer(&fault));
+            return NULL;
         }
         log_warning("sandbox %s boots instead: %s", job->record.execution.sandbox, fault->message);
     }
@@ -176,15 +184,18 @@ static void undo(const Execution *execution, bool was_running)
 {
     Sandbox sandbox;
     g_autoptr(GError) error = NULL;
-    if (!was_running || !registry_get(execution->sandbox, &sandbox) || !sandbox.record.paused)
+    if (!registry_get(execution->sandbox, &sandbox) || sandbox_runs(&sandbox))
         return;
-    sandbox.record.paused = false;
-    if (sandbox.vm && guest_thaw(sandbox.vm, &sandbox.record.execution, &error))
-        registry_update(&sandbox, NULL);
-    else if (sandbox.vm)
-        sandbox_crash(&sandbox, error->message);
-    else
+    /* An attempt before this one may have paused it, unknown to the control plane. */
+    if (!was_running || !sandbox.vm) {
         report_sandbox(execution->sandbox, WISH_NONE);
+        return;
+    }
+    sandbox.record.paused = false;
+    if (guest_thaw(sandbox.vm, &sandbox.record.execution, &error))
+        registry_update(&sandbox, NULL);
+    else
+        sandbox_crash(&sandbox, error->message);
 }
 
 bool start_execution(const Execution *execution, const char *tenant, const NodeStart *start,
@@ -201,14 +212,13 @@ bool start_execution(const Execution *execution, const char *tenant, const NodeS
     bool was_running = sandbox_runs(&job.old);
     if (was_running && execution_equal(&job.old.record.execution, execution))
         return true;
-    if (!reserve(&job.old, start->resources, error))
-        return false;
 
-    bool started = bring_up(&job, error);
-    if (!started) {
+    bool reserved = reserve(&job.old, start->resources, error);
+    bool started = reserved && bring_up(&job, error);
+    if (reserved && !started)
         capacity_release(start->resources);
+    if (!started)
         undo(execution, was_running);
-    }
     report_info();
     return started;
 }
