@@ -1,5 +1,6 @@
 #include "node/catalog.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -25,6 +26,25 @@ void catalog_new_id(const char *sandbox, char snapshot[NAME_SIZE])
     char tail[RANDOM_LENGTH + 1];
     random_name(tail, RANDOM_LENGTH);
     g_snprintf(snapshot, NAME_SIZE, "%s-%s", sandbox, tail);
+}
+
+bool catalog_describe(const char *snapshot, SnapshotInfo *info, GError **error)
+{
+    g_autofree char *dir = catalog_path(snapshot);
+    SnapshotRecord record;
+    if (!snapshot_load(dir, &record, error))
+        return false;
+    *info = record.info;
+    return true;
+}
+
+int catalog_open_disk(const char *snapshot)
+{
+    if (!*snapshot)
+        return -1;
+    g_autofree char *dir = catalog_path(snapshot);
+    g_autofree char *path = g_build_filename(dir, SNAPSHOT_DISK, NULL);
+    return storage_open(path, O_RDONLY, NULL);
 }
 
 static int newest_first(const void *a, const void *b)

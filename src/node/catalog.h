@@ -10,6 +10,10 @@
 char *catalog_path(const char *snapshot);
 void catalog_new_id(const char *sandbox, char snapshot[NAME_SIZE]);
 
+/* Both are of one in the folder. The disk is -1 if there is none, or `snapshot` is "". */
+bool catalog_describe(const char *snapshot, SnapshotInfo *info, GError **error);
+int catalog_open_disk(const char *snapshot);
+
 /* An array of SnapshotRecord, newest first. Logs and skips one that is damaged. */
 GArray *catalog_list(const char *tenant, const char *sandbox, GError **error);
 /* Only those in its folder. With `tidy`, it removes what a crash has left of others. */

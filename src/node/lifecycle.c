@@ -5,6 +5,7 @@
 #include "node/sandbox.h"
 #include "node/save.h"
 #include "node/start.h"
+#include "node/suspend.h"
 
 typedef struct {
     const Execution *execution;
@@ -49,7 +50,7 @@ static bool configure(Call *call, GError **error)
 
 static bool suspend(Call *call, GError **error)
 {
-    return save_suspend(call->execution, call->tenant, &call->reply.snapshot, error);
+    return suspend_sandbox(call->execution, call->tenant, &call->reply.snapshot, error);
 }
 
 static bool delete_sandbox(Call *call, GError **error)

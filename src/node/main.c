@@ -7,10 +7,10 @@
 #include "base/log.h"
 #include "node/adopt.h"
 #include "node/archive.h"
+#include "node/drain.h"
 #include "node/node.h"
 #include "node/pool.h"
 #include "node/report.h"
-#include "node/save.h"
 #include "node/schedule.h"
 #include "node/server.h"
 #include "node/template.h"
@@ -36,7 +36,7 @@ static void prepare_template(void *unused)
 static void save_and_exit(void *unused)
 {
     pool_resize(0);
-    _exit(save_all() ? EXIT_SUCCESS : EXIT_FAILURE);
+    _exit(drain_all() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void on_save_signal(void *unused)
@@ -64,7 +64,8 @@ static bool start(int argc, char **argv, GError **error)
     node.workers = workers_new(WORKER_THREADS);
     node.transfers = workers_new(TRANSFER_THREADS);
     node.config = config_load(CONFIG_FILE, error);
-    if (!node.config || !load_key(error) || !machine_init(error) || !archive_start(OBJECTS_DIR, STORAGE_KEY_FILE, error) || !adopt_all(error) ||
+    if (!node.config || !load_key(error) || !machine_init(error) ||
+        !archive_start(OBJECTS_DIR, STORAGE_KEY_FILE, error) || !adopt_all(error) ||
         !server_start(error))
         return false;
     workers_run(node.workers, prepare_template, NULL, NULL);

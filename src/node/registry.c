@@ -1,5 +1,7 @@
 #include "node/registry.h"
 
+#include <fcntl.h>
+
 #include "node/evidence.h"
 #include "node/node.h"
 #include "node/storage.h"
@@ -27,6 +29,12 @@ static GHashTable *table(void)
 char *registry_path(const char *id, const char *name)
 {
     return g_build_filename(SANDBOXES_DIR, id, name, NULL);
+}
+
+int registry_open_disk(const Sandbox *sandbox, GError **error)
+{
+    g_autofree char *path = registry_path(sandbox->record.execution.sandbox, SANDBOX_DISK);
+    return storage_open(path, O_RDONLY, error);
 }
 
 bool registry_get(const char *id, Sandbox *sandbox)

@@ -36,6 +36,9 @@ char *registry_path(const char *id, const char *name);
 #define SANDBOX_DISK "disk"
 #define SANDBOX_RECORD "record"
 
+/* For reading. */
+int registry_open_disk(const Sandbox *sandbox, GError **error);
+
 bool registry_get(const char *id, Sandbox *sandbox);
 /* An array of Sandbox. */
 GArray *registry_all(void);

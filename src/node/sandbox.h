@@ -1,6 +1,7 @@
 /*
- * The sandbox manager is this file, start.h, save.h and adopt.h. Each operation runs on a worker,
- * holds LOCK_NAME(the sandbox's ID), and can be repeated. Those that take a Sandbox need it held.
+ * The sandbox manager is this file, start.h, save.h, suspend.h and adopt.h. Each operation runs on
+ * a worker, holds LOCK_NAME(the sandbox's ID), and can be repeated. Those that take a Sandbox need
+ * it held.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
 #include "node/report.h"
 #include "node/sandbox.h"
 #include "node/save.h"
+#include "node/thin.h"
 
 #define TICK_US G_TIME_SPAN_SECOND
 #define THREADS 8
@@ -103,7 +104,7 @@ static bool visit(Track *track, GError **error)
     bool rolled = roll(track, &sandbox, &status, error);
     bool changed = !g_str_equal(track->thinned, sandbox.record.latest);
     g_strlcpy(track->thinned, sandbox.record.latest, NAME_SIZE);
-    return ((!changed && rolled) || save_thin(&sandbox, rolled ? error : NULL)) && rolled;
+    return ((!changed && rolled) || thin_snapshots(&sandbox, rolled ? error : NULL)) && rolled;
 }
 
 static void run_visit(void *data)

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "node/capacity.h"
 #include "node/catalog.h"
+#include "node/drain.h"
 #include "node/guest.h"
 #include "node/node.h"
 #include "node/pool.h"
@@ -201,7 +202,7 @@ static void undo(const Execution *execution, bool was_running)
 bool start_execution(const Execution *execution, const char *tenant, const NodeStart *start,
                      NodeOutcome *outcome, GError **error)
 {
-    g_autoptr(GRWLockReaderLocker) admitted = save_admit_start(error);
+    g_autoptr(GRWLockReaderLocker) admitted = drain_admit_start(error);
     if (!admitted)
         return false;
     LOCK_NAME(execution->sandbox);
@@ -225,7 +226,7 @@ bool start_execution(const Execution *execution, const char *tenant, const NodeS
 
 bool start_resume(const Execution *execution, const NodeStart *start, GError **error)
 {
-    g_autoptr(GRWLockReaderLocker) admitted = save_admit_start(error);
+    g_autoptr(GRWLockReaderLocker) admitted = drain_admit_start(error);
     if (!admitted)
         return false;
     LOCK_NAME(execution->sandbox);
