@@ -25,7 +25,7 @@ static const Subcommand subcommands[] = {
      "Settings are in DIR/" CONFIG_FILE ". Without --detach, it follows the log until Ctrl-C,\n"
      "which does what `space down` does."},
     {"down", command_down, NULL, "Save all sandboxes and stop",
-     "The next `space up` boots each sandbox from its disk. " CACHE_DIR " always stays."},
+     "The next `space up` resumes each sandbox with its processes. " CACHE_DIR " always stays."},
     {"env", command_env, NULL, "Print the variables that point E2B's SDKs at Space",
      "Use it as: eval \"$(sudo space env)\""},
     {"run", command_run, "-- COMMAND [ARGUMENT...]", "Run one command in a fresh sandbox",
