@@ -188,11 +188,11 @@ static bool finish_save(Sandbox *sandbox, Result *result, GError **error)
     bool pausing = sandbox->state == STATE_PAUSING;
     NodeSave save = {sandbox->memory, REASON_PAUSE, sandbox->only_if_idle};
     SnapshotInfo head;
-    if (!nodes_call(sandbox,
-                    &(NodeCall){pausing ? NODE_PAUSE : NODE_SUSPEND,
-                                pausing ? &node_save_schema : NULL, &save, &snapshot_info_schema,
-                                &head},
-                    error))
+    NodeStart start = {0};
+    g_strlcpy(start.head, sandbox->head, NAME_SIZE);
+    NodeCall pause = {NODE_PAUSE, &node_save_schema, &save, &snapshot_info_schema, &head};
+    NodeCall suspend = {NODE_SUSPEND, &node_start_schema, &start, &snapshot_info_schema, &head};
+    if (!nodes_call(sandbox, pausing ? &pause : &suspend, error))
         return false;
     g_strlcpy(sandbox->head, head.id, NAME_SIZE);
     sandbox->memory = head.memory;

@@ -79,7 +79,7 @@ static bool adopt_sandbox(const char *id, GHashTable *owned_jails, GError **erro
 
 static bool adopt_snapshots(const char *id, GError **error)
 {
-    g_autoptr(GArray) records = catalog_list_local(id, true, error);
+    g_autoptr(GArray) records = catalog_list_local(id, LIST_AND_TIDY, error);
     for (unsigned i = 0; records && i < records->len; i++)
         g_hash_table_add(templates, g_strdup(g_array_index(records, SnapshotRecord, i).template));
     return records != NULL;
@@ -95,7 +95,8 @@ bool adopt_all(GError **error)
     templates = new_set();
     g_autoptr(GHashTable) owned = new_set();
     for (char **id = ids; *id; id++)
-        if (name_is_valid(*id) && (!adopt_snapshots(*id, error) || !adopt_sandbox(*id, owned, error)))
+        if (name_is_valid(*id) &&
+            (!adopt_snapshots(*id, error) || !adopt_sandbox(*id, owned, error)))
             return false;
     for (char **jail = jails; *jail; jail++)
         if (!g_hash_table_contains(owned, *jail))

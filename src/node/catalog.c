@@ -54,7 +54,7 @@ static int newest_first(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-GArray *catalog_list_local(const char *sandbox, bool tidy, GError **error)
+GArray *catalog_list_local(const char *sandbox, ListMode mode, GError **error)
 {
     g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(SnapshotRecord));
     g_autofree char *parent = registry_path(sandbox, SNAPSHOTS);
@@ -68,12 +68,17 @@ GArray *catalog_list_local(const char *sandbox, bool tidy, GError **error)
         g_autofree char *dir = g_build_filename(parent, *name, NULL);
         g_autoptr(GError) fault = NULL;
         SnapshotRecord record;
-        if (snapshot_load(dir, &record, &fault))
+        if (snapshot_load(dir, &record, &fault)) {
             g_array_append_val(records, record);
-        else if (error_status(fault) != STATUS_NOT_FOUND)
+        } else if (error_status(fault) == STATUS_NOT_FOUND) {
+            if (mode == LIST_AND_TIDY)
+                storage_remove(dir);
+        } else if (mode == LIST_ALL) {
+            fail(error, STATUS_INTERNAL, "cannot read snapshot %s: %s", *name, fault->message);
+            return NULL;
+        } else {
             log_warning("%s", fault->message);
-        else if (tidy)
-            storage_remove(dir);
+        }
     }
     g_array_sort(records, newest_first);
     return g_steal_pointer(&records);
@@ -110,7 +115,7 @@ static GHashTable *index_by_id(const GArray *records)
 /* The folder's record is the later one. Reading it first misses none that is being suspended. */
 GArray *catalog_list(const char *tenant, const char *sandbox, GError **error)
 {
-    g_autoptr(GArray) local = catalog_list_local(sandbox, false, error);
+    g_autoptr(GArray) local = catalog_list_local(sandbox, LIST_READABLE, error);
     g_autoptr(GArray) stored = local ? list_stored(tenant, sandbox, error) : NULL;
     if (!stored)
         return NULL;
@@ -121,6 +126,17 @@ GArray *catalog_list(const char *tenant, const char *sandbox, GError **error)
             g_array_append_val(all, g_array_index(stored, SnapshotRecord, i));
     g_array_sort(all, newest_first);
     return all;
+}
+
+bool catalog_describe_newest(const char *tenant, const char *id, SnapshotInfo *info, GError **error)
+{
+    g_autoptr(GArray) records = catalog_list(tenant, id, error);
+    if (!records)
+        return false;
+    if (records->len == 0)
+        return fail(error, STATUS_INTERNAL, "neither the node nor object storage has the sandbox");
+    *info = g_array_index(records, SnapshotRecord, 0).info;
+    return true;
 }
 
 static bool fail_missing(const char *snapshot, GError **error)
@@ -164,7 +180,7 @@ bool catalog_keep(const char *snapshot, SnapshotReason reason, GError **error)
 
 bool catalog_upload(const char *tenant, const char *sandbox, GError **error)
 {
-    g_autoptr(GArray) local = catalog_list_local(sandbox, false, error);
+    g_autoptr(GArray) local = catalog_list_local(sandbox, LIST_ALL, error);
     g_autoptr(GArray) stored = local ? list_stored(tenant, sandbox, error) : NULL;
     if (!stored)
         return false;
@@ -178,6 +194,14 @@ bool catalog_upload(const char *tenant, const char *sandbox, GError **error)
             return fail_context(error, "cannot store snapshot %s", info->id);
     }
     return true;
+}
+
+bool catalog_move_folder(const char *sandbox, const char *to, GError **error)
+{
+    g_autofree char *dir = registry_path(sandbox, NULL);
+    g_autofree char *parent = registry_path(sandbox, SNAPSHOTS);
+    LOCK_NAME(parent);
+    return storage_rename(dir, to, error);
 }
 
 /* Leaves no empty folder of a sandbox that is not on this node. */

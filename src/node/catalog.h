@@ -16,8 +16,17 @@ int catalog_open_disk(const char *snapshot);
 
 /* An array of SnapshotRecord, newest first. Logs and skips one that is damaged. */
 GArray *catalog_list(const char *tenant, const char *sandbox, GError **error);
-/* Only those in its folder. With `tidy`, it removes what a crash has left of others. */
-GArray *catalog_list_local(const char *sandbox, bool tidy, GError **error);
+bool catalog_describe_newest(const char *tenant, const char *sandbox, SnapshotInfo *info,
+                             GError **error);
+
+typedef enum {
+    LIST_READABLE,
+    LIST_AND_TIDY, /* also removes what a crash has left of others */
+    LIST_ALL,      /* fails if one cannot be read */
+} ListMode;
+
+/* Only those in its folder. */
+GArray *catalog_list_local(const char *sandbox, ListMode mode, GError **error);
 
 /* Fetches it first if it must. STATUS_NOT_FOUND if there is none. */
 Snapshot *catalog_open(const char *tenant, const char *snapshot, uint32_t copies, GError **error);
@@ -27,6 +36,8 @@ bool catalog_keep(const char *snapshot, SnapshotReason reason, GError **error);
 
 /* Stores all that object storage lacks. */
 bool catalog_upload(const char *tenant, const char *sandbox, GError **error);
+/* Renames the sandbox's folder, at a time when no snapshot in it is being opened. */
+bool catalog_move_folder(const char *sandbox, const char *to, GError **error);
 
 /* STATUS_NOT_FOUND if there was none. */
 bool catalog_remove(const char *tenant, const char *snapshot, GError **error);

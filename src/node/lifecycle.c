@@ -50,7 +50,8 @@ static bool configure(Call *call, GError **error)
 
 static bool suspend(Call *call, GError **error)
 {
-    return suspend_sandbox(call->execution, call->tenant, &call->reply.snapshot, error);
+    return suspend_sandbox(call->execution, call->tenant, call->start.head, &call->reply.snapshot,
+                           error);
 }
 
 static bool delete_sandbox(Call *call, GError **error)
@@ -78,7 +79,7 @@ static const struct {
     [NODE_PAUSE] = {pause_sandbox, &node_save_schema, &snapshot_info_schema},
     [NODE_RESUME] = {resume, &node_start_schema},
     [NODE_CONFIGURE] = {configure, &node_start_schema},
-    [NODE_SUSPEND] = {suspend, NULL, &snapshot_info_schema},
+    [NODE_SUSPEND] = {suspend, &node_start_schema, &snapshot_info_schema},
     [NODE_DELETE] = {delete_sandbox, &node_delete_schema},
     [NODE_LIST_SNAPSHOTS] = {list_snapshots},
     [NODE_DELETE_SNAPSHOT] = {delete_snapshot, &node_delete_schema},

@@ -34,6 +34,14 @@ bool save_disk_matches(const Sandbox *sandbox, const char *snapshot)
            differing == 0;
 }
 
+bool save_keep_checkpoint(const Sandbox *sandbox)
+{
+    char owner[NAME_SIZE];
+    const char *checkpoint = sandbox->record.checkpoint;
+    return snapshot_owner(checkpoint, owner) && g_str_equal(owner, id_of(sandbox)) &&
+           catalog_keep(checkpoint, REASON_RECOVERY, NULL);
+}
+
 static bool take(Sandbox *sandbox, const NodeSave *save, bool stay_frozen, SnapshotInfo *info,
                  GError **error)
 {

@@ -13,5 +13,8 @@ bool save_take(Sandbox *sandbox, const NodeSave *save, SnapshotInfo *info, GErro
 /* Pauses one that runs, but leaves its streams open. */
 bool save_freeze(Sandbox *sandbox, const NodeSave *save, SnapshotInfo *info, GError **error);
 
+/* Protects its last checkpoint from thinning. False if it has none of its own. */
+bool save_keep_checkpoint(const Sandbox *sandbox);
+
 /* Whether its disk is still the very one in the snapshot. */
 bool save_disk_matches(const Sandbox *sandbox, const char *snapshot);

@@ -103,12 +103,6 @@ static Vm *from_own_disk(Start *job, GError **error)
     return g_steal_pointer(&vm);
 }
 
-static bool is_own(const Start *job, const char *snapshot)
-{
-    char owner[NAME_SIZE];
-    return snapshot_owner(snapshot, owner) && g_str_equal(owner, job->record.execution.sandbox);
-}
-
 /* From its last checkpoint if the disk has not changed since; else that is kept, and it boots. */
 static Vm *recover(Start *job, GError **error)
 {
@@ -121,12 +115,12 @@ static Vm *recover(Start *job, GError **error)
 
     if (!job->start->boot && save_disk_matches(&job->old, checkpoint)) {
         g_autoptr(GError) fault = NULL;
-        g_autofree char *dir = catalog_path(checkpoint);
-        SnapshotRecord saved;
-        Vm *vm = snapshot_load(dir, &saved, &fault) ? from_snapshot(job, checkpoint, false, &fault)
-                                                    : NULL;
+        SnapshotInfo saved;
+        Vm *vm = catalog_describe(checkpoint, &saved, &fault)
+                     ? from_snapshot(job, checkpoint, false, &fault)
+                     : NULL;
         if (vm) {
-            job->outcome->memory_ms = job->old.record.crashed ? saved.info.created_us / 1000 : 0;
+            job->outcome->memory_ms = job->old.record.crashed ? saved.created_us / 1000 : 0;
             return vm;
         }
         /* A shortage passes, and is no reason to give up its processes. */
@@ -136,7 +130,7 @@ static Vm *recover(Start *job, GError **error)
         }
         log_warning("sandbox %s boots instead: %s", job->record.execution.sandbox, fault->message);
     }
-    if (is_own(job, checkpoint) && catalog_keep(checkpoint, REASON_RECOVERY, NULL))
+    if (save_keep_checkpoint(&job->old))
         g_strlcpy(job->outcome->kept, checkpoint, NAME_SIZE);
     return from_own_disk(job, error);
 }

@@ -23,9 +23,9 @@ typedef enum {
     NODE_RESUME,    /* NodeStart; STATUS_NOT_FOUND unless it is paused in memory */
     NODE_CONFIGURE, /* NodeStart, for its schedule */
     /* For any execution that is not older than the node's. */
-    NODE_SUSPEND,         /* reply SnapshotInfo, of the one to go on from, once all are stored */
-    NODE_DELETE,          /* NodeDelete; ends the execution, and removes files and objects */
-    NODE_LIST_SNAPSHOTS,  /* < NODE_TAG_SNAPSHOT SnapshotInfo..., newest first */
+    NODE_SUSPEND,        /* NodeStart, for its head; reply SnapshotInfo, of the one to go on from */
+    NODE_DELETE,         /* NodeDelete; ends the execution, and removes files and objects */
+    NODE_LIST_SNAPSHOTS, /* < NODE_TAG_SNAPSHOT SnapshotInfo..., newest first */
     NODE_DELETE_SNAPSHOT, /* NodeDelete */
 
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
@@ -71,7 +71,7 @@ typedef struct {
     char template[NAME_SIZE], snapshot[NAME_SIZE];
     bool boot;            /* from the disk, even where there is memory */
     bool rollback;        /* the state that this replaces is kept as a snapshot */
-    char head[NAME_SIZE]; /* with a rollback: the snapshot that it would otherwise go on from */
+    char head[NAME_SIZE]; /* the snapshot that it is paused or suspended in, if any */
     uint32_t copies;      /* how many sandboxes start from the snapshot together */
     Resources resources;
     Schedule schedule;
