@@ -8,6 +8,12 @@ typedef struct Workers Workers;
 Workers *workers_new(int threads);
 /* From any thread: runs `work` on a worker, then `done`, unless NULL, on the loop. */
 void workers_run(Workers *workers, Callback work, Callback done, void *data);
+/*
+ * The same for jobs that would wait for one another: of those with one name, one at a time has a
+ * thread. False, and nothing runs, if `limit` of that name wait already.
+ */
+bool workers_run_in_turn(Workers *workers, const char *name, unsigned limit, Callback work,
+                         Callback done, void *data);
 /* How many jobs wait for a thread. */
 unsigned workers_backlog(Workers *workers);
 

@@ -11,6 +11,7 @@
 #define MAX_BODY_SIZE MIB
 /* Calls that wait for a worker. */
 #define MAX_BACKLOG 2048
+#define MAX_BACKLOG_PER_SANDBOX 1024
 
 typedef struct {
     ApiCall call;
@@ -103,24 +104,35 @@ static void on_caller_gone(HttpExchange *exchange, const GError *error, void *da
     job->caller_gone = true;
 }
 
+/* Calls that change a sandbox wait for its lock, which its guest can hold up for minutes. */
+static bool enqueue(Job *job)
+{
+    Workers *pools[] = {control.queries, control.operations, control.guest_queries,
+                        control.transfers};
+    Workers *workers = pools[job->endpoint->waits];
+    if (workers_backlog(workers) > MAX_BACKLOG)
+        return false;
+    if (*job->call.name && !g_str_equal(job->endpoint->method, "GET"))
+        return workers_run_in_turn(workers, job->call.name, MAX_BACKLOG_PER_SANDBOX, run_job,
+                                   finish_job, job);
+    workers_run(workers, run_job, finish_job, job);
+    return true;
+}
+
 static void on_body(HttpExchange *exchange, Bytes body, const GError *error, void *data)
 {
     static const HttpHandler handler = {.failed = on_caller_gone};
     g_autoptr(Job) job = data;
-    Workers *pools[] = {control.queries, control.operations, control.guest_queries,
-                        control.transfers};
-    Workers *workers = pools[job->endpoint->waits];
-
     if (error) {
         e2b_refuse(exchange, error_status(error) == STATUS_TOO_LARGE ? 413 : 400, "%s",
                    error->message);
-    } else if (workers_backlog(workers) > MAX_BACKLOG) {
-        e2b_refuse(exchange, 429, "too many requests are under way");
-    } else {
-        buffer_append(&job->body, body);
-        http_exchange_set_handler(exchange, &handler, job);
-        workers_run(workers, run_job, finish_job, g_steal_pointer(&job));
+        return;
     }
+    buffer_append(&job->body, body);
+    if (enqueue(job))
+        http_exchange_set_handler(exchange, &handler, g_steal_pointer(&job));
+    else
+        e2b_refuse(exchange, 429, "too many requests are under way");
 }
 
 /* Sets `*name` and `*end` around what stands for the `*`. */

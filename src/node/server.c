@@ -61,6 +61,20 @@ static void on_caller_gone(Status status, Bytes payload, void *data)
     task->stream = NULL;
 }
 
+/*
+ * The control plane makes one request about a sandbox's life at a time, but any number of relays
+ * may wait for a guest that does not answer.
+ */
+static bool enqueue(Task *task)
+{
+    if (task->outer.op == NODE_RELAY)
+        return workers_run_in_turn(node.workers, task->request.sandbox, GUEST_MAX_STREAMS, run_task,
+                                   finish_task, task);
+    workers_run(task->outer.op == NODE_SUSPEND ? node.transfers : node.workers, run_task,
+                finish_task, task);
+    return true;
+}
+
 /* Goes on with a copy of the task on a worker. The work is done even if the caller leaves. */
 static bool start_task(const Task *original, bool (*work)(Task *, GError **), GError **error)
 {
@@ -75,8 +89,12 @@ static bool start_task(const Task *original, bool (*work)(Task *, GError **), GE
     if (original->request.body.size > 0)
         task->request.body.data =
             task->payload + (original->request.body.data - original->outer.payload.data);
-    stream_set_handler(task->stream, &handler, task);
-    workers_run(task->outer.op == NODE_SUSPEND ? node.transfers : node.workers, run_task, finish_task, task);
+    if (!enqueue(task)) {
+        g_free(task->payload);
+        g_free(task);
+        return fail(error, STATUS_EXHAUSTED, "the sandbox has too many requests under way");
+    }
+    stream_set_handler(original->stream, &handler, task);
     return true;
 }
 
