@@ -30,10 +30,13 @@ static const struct {
     int fd;
 } outputs[] = {{"stdout", STDOUT_FILENO}, {"stderr", STDERR_FILENO}};
 
+/* As on E2B, whatever cannot be run is an invalid argument; only the message's end says why. */
 static const struct {
-    const char *code;
+    const char *ending;
     Status status;
-} error_codes[] = {{"not_found", STATUS_NOT_FOUND}, {"permission_denied", STATUS_FORBIDDEN}};
+} start_errors[] = {{"No such file or directory", STATUS_NOT_FOUND},
+                    {"Permission denied", STATUS_FORBIDDEN},
+                    {"Exec format error", STATUS_FORBIDDEN}};
 
 /* A signal comes only by its description: "signal: killed", "signal: aborted (core dumped)". */
 static int shell_status(const json_t *end)
@@ -86,10 +89,11 @@ static bool take_frame(E2bProcess *process, uint8_t flags, Bytes text, GError **
     if (!problem)
         return true;
     Status status = STATUS_INTERNAL;
-    for (size_t i = 0; process->pid == 0 && i < G_N_ELEMENTS(error_codes); i++)
-        if (g_str_equal(error_codes[i].code, reply_text(problem, "code")))
-            status = error_codes[i].status;
-    return fail(error, status, "%s", reply_text(problem, "message"));
+    const char *message = reply_text(problem, "message");
+    for (size_t i = 0; process->pid == 0 && i < G_N_ELEMENTS(start_errors); i++)
+        if (g_str_has_suffix(message, start_errors[i].ending))
+            status = start_errors[i].status;
+    return fail(error, status, "%s", message);
 }
 
 static bool take_frames(E2bProcess *process, GError **error)
