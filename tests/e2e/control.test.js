@@ -1,6 +1,6 @@
 // The control API, through the SDK and as plain HTTP.
 import assert from 'node:assert/strict'
-import { createHash, randomUUID } from 'node:crypto'
+import { createHash } from 'node:crypto'
 import { once } from 'node:events'
 import fs from 'node:fs'
 import net from 'node:net'
@@ -18,15 +18,9 @@ import {
   until,
 } from './support/sandbox.js'
 import { Sandbox } from './support/sdk.js'
+import { newTenant } from './support/snapshots.js'
 
 const BASE = { templateID: 'base' }
-
-/** The shared installation as a new tenant sees it, which is empty whatever other tests do. */
-async function newTenant() {
-  const { stdout } = await shared.space('key', 'create', '--tenant', randomUUID())
-  const key = stdout.trim()
-  return { port: shared.port, key, options: { ...shared.options, apiKey: key } }
-}
 
 async function get(tenant, target) {
   const response = await api(tenant, 'GET', target)

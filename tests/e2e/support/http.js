@@ -3,6 +3,8 @@ import http from 'node:http'
 import https from 'node:https'
 import { buffer } from 'node:stream/consumers'
 
+import { assertDescribed } from './openapi.js'
+
 /**
  * Resolves with the response as a stream. `target` is a path, or a URL of which the path and query
  * count. `tls` holds options for TLS, and the rest are those of http.request().
@@ -37,9 +39,12 @@ export async function request(installation, target, options) {
 }
 
 /** A call of the control API, with the installation's key. `value`, if any, is sent as JSON. */
-export function api(installation, method, target, value) {
+export async function api(installation, method, target, value) {
   const headers = { 'x-api-key': installation.key, 'content-type': 'application/json' }
-  return request(installation, target, { method, headers, body: JSON.stringify(value) })
+  const body = JSON.stringify(value)
+  const response = await request(installation, target, { method, headers, body })
+  if (target.startsWith('/space/v1/')) assertDescribed(method, target, value, response)
+  return response
 }
 
 export function portHeaders(sandbox, port) {
