@@ -6,6 +6,7 @@
 
 /* What a sandbox gets when a request wakes it, unless it had a longer timeout. */
 #define WAKE_TIMEOUT_MS 300000
+#define SUSPEND_ATTEMPTS 3
 
 static bool fail_missing(const char *id, GError **error)
 {
@@ -288,8 +289,10 @@ bool lifecycle_observe(const NodeSandbox *report, int64_t heard_ms, GError **err
     if (sandbox->state == STATE_RUNNING && !report->running)
         return steps_note_end(sandbox, report->crashed, report->stopped_ms, error);
 
-    /* After a failure the reconciler's own pace holds. */
-    if (report->wish == WISH_SUSPEND && sandbox->desired == STATE_PAUSED && sandbox->failures == 0)
-        sandbox->desired = STATE_SUSPENDED;
-    return sandbox->desired != STATE_SUSPENDED || steps_converge(sandbox, error);
+    /* After a few failures the reconciler's own pace holds. */
+    bool rests = sandbox->desired == STATE_PAUSED || sandbox->desired == STATE_STOPPED;
+    if (report->wish != WISH_SUSPEND || !rests || sandbox->failures >= SUSPEND_ATTEMPTS)
+        return true;
+    sandbox->desired = STATE_SUSPENDED;
+    return steps_converge(sandbox, error);
 }

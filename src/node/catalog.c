@@ -84,6 +84,13 @@ GArray *catalog_list_local(const char *sandbox, ListMode mode, GError **error)
     return g_steal_pointer(&records);
 }
 
+unsigned catalog_count_local(const char *sandbox)
+{
+    g_autofree char *parent = registry_path(sandbox, SNAPSHOTS);
+    g_auto(GStrv) names = storage_list(parent, NULL);
+    return names ? g_strv_length(names) : 0;
+}
+
 static GArray *list_stored(const char *tenant, const char *sandbox, GError **error)
 {
     g_autoptr(GPtrArray) infos = archive_list(tenant, sandbox, error);

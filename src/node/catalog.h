@@ -19,6 +19,9 @@ GArray *catalog_list(const char *tenant, const char *sandbox, GError **error);
 bool catalog_describe_newest(const char *tenant, const char *sandbox, SnapshotInfo *info,
                              GError **error);
 
+/* How many are in its folder. */
+unsigned catalog_count_local(const char *sandbox);
+
 typedef enum {
     LIST_READABLE,
     LIST_AND_TIDY, /* also removes what a crash has left of others */

@@ -12,6 +12,8 @@
 #include "node/node.h"
 #include "node/sandbox.h"
 
+#define MAX_SNAPSHOTS 2048
+
 static const char *id_of(const Sandbox *sandbox)
 {
     return sandbox->record.execution.sandbox;
@@ -42,13 +44,22 @@ bool save_keep_checkpoint(const Sandbox *sandbox)
            catalog_keep(checkpoint, REASON_RECOVERY, NULL);
 }
 
+/* The last of the disk is for saving a state that would otherwise be lost. */
+static bool check_room(const Sandbox *sandbox, SnapshotReason reason, GError **error)
+{
+    bool on_request = reason == REASON_USER || reason == REASON_FORK || reason == REASON_ROLLBACK;
+    if (on_request && catalog_count_local(id_of(sandbox)) >= MAX_SNAPSHOTS)
+        return fail(error, STATUS_CONFLICT, "the sandbox has %d snapshots; delete some first",
+                    MAX_SNAPSHOTS);
+    return capacity_check_disk(reason == REASON_PAUSE || reason > REASON_USER, error);
+}
+
 static bool take(Sandbox *sandbox, const NodeSave *save, bool stay_frozen, SnapshotInfo *info,
                  GError **error)
 {
     SandboxRecord *record = &sandbox->record;
-    bool essential = save->reason != REASON_ROLLING && save->reason != REASON_USER;
     auto_fd int disk =
-        capacity_check_disk(essential, error) ? registry_open_disk(sandbox, error) : -1;
+        check_room(sandbox, save->reason, error) ? registry_open_disk(sandbox, error) : -1;
     if (disk < 0)
         return false;
     auto_fd int parent_disk = open_parent_disk(sandbox);

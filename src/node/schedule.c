@@ -23,7 +23,7 @@ typedef struct {
     bool valid;
 } Mark;
 
-/* For one stretch of running. Only its job touches it while `busy`. */
+/* Its marks are for one stretch of running. Only its job touches it while `busy`. */
 typedef struct {
     Execution execution;
     int64_t stopped_ms; /* of its record: changes with each pause */
@@ -84,24 +84,29 @@ static void check_idle(Track *track, const Sandbox *sandbox, const GuestStatus *
         report_sandbox(track->execution.sandbox, WISH_PAUSE);
 }
 
+static bool visit_guest(Track *track, Sandbox *sandbox, GError **error)
+{
+    GuestStatus status;
+    if (!sandbox_get_running(&track->execution, sandbox, error) ||
+        !guest_status(sandbox->vm, &status, error))
+        return false;
+    /* The thaw after a checkpoint may have failed. */
+    if (!status.ready && !guest_thaw(sandbox->vm, &track->execution, error))
+        return false;
+    check_idle(track, sandbox, &status);
+    return roll(track, sandbox, &status, error);
+}
+
 static bool visit(Track *track, GError **error)
 {
     LOCK_NAME(track->execution.sandbox);
     Sandbox sandbox;
-    GuestStatus status;
-    if (!registry_get(track->execution.sandbox, &sandbox) || !sandbox_runs(&sandbox) ||
+    if (!registry_get(track->execution.sandbox, &sandbox) ||
         !execution_equal(&sandbox.record.execution, &track->execution))
         return true;
-    if (!sandbox_get_running(&track->execution, &sandbox, error) ||
-        !guest_status(sandbox.vm, &status, error))
-        return false;
-    /* The thaw after a checkpoint may have failed. */
-    if (!status.ready && !guest_thaw(sandbox.vm, &track->execution, error))
-        return false;
-    check_idle(track, &sandbox, &status);
 
     /* Thinning comes even after a failure, which may be for lack of space. */
-    bool rolled = roll(track, &sandbox, &status, error);
+    bool rolled = !sandbox_runs(&sandbox) || visit_guest(track, &sandbox, error);
     bool changed = !g_str_equal(track->thinned, sandbox.record.latest);
     g_strlcpy(track->thinned, sandbox.record.latest, NAME_SIZE);
     return ((!changed && rolled) || thin_snapshots(&sandbox, rolled ? error : NULL)) && rolled;
@@ -120,9 +125,12 @@ static void run_visit(void *data)
     g_atomic_int_set(&track->busy, false);
 }
 
-static bool needs_visit(const Track *track, const Schedule *schedule)
+static bool needs_visit(const Track *track, const Sandbox *sandbox)
 {
+    const Schedule *schedule = &sandbox->record.schedule;
     int64_t rested_ms = clock_ms() - track->visited_ms;
+    if (!sandbox_runs(sandbox))
+        return rested_ms >= LONGEST_REST_MS && !g_str_equal(track->thinned, sandbox->record.latest);
     if (rested_ms >= LONGEST_REST_MS || track->failed)
         return rested_ms >= LONGEST_REST_MS;
     return is_due(&track->disk, schedule->disk_snapshot_seconds) ||
@@ -131,23 +139,31 @@ static bool needs_visit(const Track *track, const Schedule *schedule)
             rested_ms >= schedule->idle_pause_seconds * INT64_C(1000) / 4);
 }
 
-static void tend(const SandboxRecord *record)
+static Track *track_of(const char *id)
 {
-    Track *track = g_hash_table_lookup(tracks, record->execution.sandbox);
-    if (track && g_atomic_int_get(&track->busy)) {
-        track->seen = true;
-        return;
-    }
-    if (!track || !execution_equal(&track->execution, &record->execution) ||
-        track->stopped_ms != record->stopped_ms) {
-        Mark now = {clock_ms()};
+    Track *track = g_hash_table_lookup(tracks, id);
+    if (!track) {
         track = g_new(Track, 1);
-        *track =
-            (Track){record->execution, record->stopped_ms, now, now, .visited_ms = now.time_ms};
-        g_hash_table_replace(tracks, track->execution.sandbox, track);
+        *track = (Track){.stopped_ms = -1, .visited_ms = clock_ms()};
+        g_hash_table_insert(tracks, g_strdup(id), track);
     }
+    return track;
+}
+
+static void tend(const Sandbox *sandbox)
+{
+    const SandboxRecord *record = &sandbox->record;
+    Track *track = track_of(record->execution.sandbox);
     track->seen = true;
-    if (needs_visit(track, &record->schedule)) {
+    if (g_atomic_int_get(&track->busy))
+        return;
+    if (!execution_equal(&track->execution, &record->execution) ||
+        track->stopped_ms != record->stopped_ms || !sandbox_runs(sandbox)) {
+        track->execution = record->execution;
+        track->stopped_ms = record->stopped_ms;
+        track->disk = track->checkpoint = track->quiet = (Mark){clock_ms()};
+    }
+    if (needs_visit(track, sandbox)) {
         g_atomic_int_set(&track->busy, true);
         workers_run(workers, run_visit, NULL, track);
     }
@@ -161,19 +177,34 @@ static gboolean has_ended(void *id, void *data, void *unused)
     return !seen && !g_atomic_int_get(&track->busy);
 }
 
-/* A paused sandbox's memory goes at once, and its files once they are in object storage. */
-static void relieve_pressure(const GArray *all)
+static const SandboxRecord *first_paused_after(const GArray *all, int64_t time_ms)
 {
-    const SandboxRecord *longest = NULL;
+    const SandboxRecord *first = NULL;
     for (unsigned i = 0; i < all->len; i++) {
         const SandboxRecord *record = &g_array_index(all, Sandbox, i).record;
-        if (record->paused && (!longest || record->stopped_ms < longest->stopped_ms))
-            longest = record;
+        if (record->paused && record->stopped_ms > time_ms &&
+            (!first || record->stopped_ms < first->stopped_ms))
+            first = record;
     }
-    if (!longest || !capacity_under_pressure())
+    return first;
+}
+
+/*
+ * A paused sandbox's memory goes at once, and its files once they are in object storage. They are
+ * asked for in turn, the longest paused first, so that one that cannot go holds up no other.
+ */
+static void relieve_pressure(const GArray *all)
+{
+    static int64_t asked_up_to_ms;
+    const SandboxRecord *next = first_paused_after(all, asked_up_to_ms);
+    if (!next)
+        next = first_paused_after(all, -1);
+    asked_up_to_ms = -1;
+    if (!next || !capacity_under_pressure())
         return;
+    asked_up_to_ms = next->stopped_ms;
     sandbox_evict_one();
-    report_sandbox(longest->execution.sandbox, WISH_SUSPEND);
+    report_sandbox(next->execution.sandbox, WISH_SUSPEND);
 }
 
 static void *run(void *unused)
@@ -182,8 +213,7 @@ static void *run(void *unused)
         g_usleep(TICK_US);
         g_autoptr(GArray) all = registry_all();
         for (unsigned i = 0; i < all->len; i++)
-            if (sandbox_runs(&g_array_index(all, Sandbox, i)))
-                tend(&g_array_index(all, Sandbox, i).record);
+            tend(&g_array_index(all, Sandbox, i));
         g_hash_table_foreach_remove(tracks, has_ended, NULL);
         relieve_pressure(all);
     }
@@ -192,7 +222,7 @@ static void *run(void *unused)
 
 void schedule_start(void)
 {
-    tracks = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+    tracks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     workers = workers_new(THREADS);
     g_thread_unref(g_thread_new("schedule", run, NULL));
 }
