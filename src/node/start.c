@@ -49,6 +49,21 @@ static bool freeze_old(Start *job, SnapshotReason reason, SnapshotInfo *info, GE
            save_freeze(&job->old, &(NodeSave){true, reason}, info, error);
 }
 
+/* A guest that hangs is one to roll back. Only its disk and its last checkpoint can be kept. */
+static bool freeze_or_end_old(Start *job, SnapshotReason reason, SnapshotInfo *info, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
+    if (freeze_old(job, reason, info, &fault))
+        return true;
+    if (error_status(fault) != STATUS_TIMEOUT || !job->old.vm) {
+        g_propagate_error(error, g_steal_pointer(&fault));
+        return false;
+    }
+    sandbox_crash(&job->old, fault->message);
+    save_keep_checkpoint(&job->old);
+    return save_take(&job->old, &(NodeSave){false, reason}, info, error);
+}
+
 /* No start discards what only the sandbox's VM or disk has. */
 static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
 {
@@ -60,7 +75,7 @@ static bool keep_replaced(Start *job, const Snapshot *snapshot, GError **error)
         return !job->start->rollback || !*job->start->head || keep_suspended(job, error);
 
     if (sandbox_runs(old)) {
-        if (!freeze_old(job, reason, &info, error))
+        if (!freeze_or_end_old(job, reason, &info, error))
             return false;
     } else if (old->record.paused && save_disk_matches(old, old->record.latest)) {
         if (g_str_equal(old->record.latest, id) && !job->start->rollback)
@@ -135,6 +150,13 @@ static Vm *recover(Start *job, GError **error)
     return from_own_disk(job, error);
 }
 
+static void sync_folder(void *dir)
+{
+    g_autoptr(GError) error = NULL;
+    if (!storage_sync(dir, &error) && error_status(error) != STATUS_NOT_FOUND)
+        log_warning("%s", error->message);
+}
+
 /* The record is written last: until then the jail has no owner, and a restart destroys it. */
 static bool install(Start *job, Vm *vm, GError **error)
 {
@@ -143,9 +165,18 @@ static bool install(Start *job, Vm *vm, GError **error)
     g_autofree char *disk = registry_path(id, SANDBOX_DISK);
     g_autofree char *new_disk = vm_path(vm, VM_DISK);
     job->record.vm = vm->record;
-    return sandbox_end_vm(&job->old, false, error) && storage_make_dir(dir, error) &&
-           (job->has_own_disk || storage_rename(new_disk, disk, error)) &&
-           registry_persist(&job->record, error);
+    if (!sandbox_end_vm(&job->old, false, error) || !storage_make_dir(dir, error) ||
+        !(job->has_own_disk || storage_rename(new_disk, disk, error)))
+        return false;
+    if (job->record.execution.generation == 1)
+        return registry_persist(&job->record, error);
+
+    /* With the disk replaced there is no way back. A stale record only costs a boot from that. */
+    g_autoptr(GError) fault = NULL;
+    if (!registry_persist(&job->record, &fault))
+        log_warning("sandbox %s: %s", id, fault->message);
+    workers_run(node.workers, sync_folder, g_free, g_steal_pointer(&dir));
+    return true;
 }
 
 static bool bring_up(Start *job, GError **error)
