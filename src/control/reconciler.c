@@ -6,6 +6,7 @@
 #include "control/lifecycle.h"
 
 #define THREADS 8
+#define SUSPEND_THREADS 2
 /* How soon a record that stays due is tried again. */
 #define RETRY_MS 1000
 /* Bounds the harm of a step of the wall clock. */
@@ -15,7 +16,7 @@ static GMutex mutex;
 static GCond woken;
 static int64_t next_ms = INT64_MAX;
 static GHashTable *under_way; /* IDs */
-static Workers *workers;
+static Workers *workers, *suspenders;
 
 static void reconcile(void *id)
 {
@@ -24,6 +25,17 @@ static void reconcile(void *id)
         log_warning("sandbox %s: %s", (char *)id, error->message);
     LOCK_MUTEX(&mutex);
     g_hash_table_remove(under_way, id);
+}
+
+/* An upload takes long, so it waits for a thread where it holds up no timeout and no recovery. */
+static void sort_out(void *id)
+{
+    g_autoptr(Sandbox) sandbox = store_get(id, NULL);
+    if (sandbox && sandbox->desired != STATE_RUNNING && sandbox->desired != STATE_DELETED &&
+        sandbox->state != STATE_PAUSING && sandbox->state != STATE_ROLLING_BACK)
+        workers_run(suspenders, reconcile, NULL, id);
+    else
+        reconcile(id);
 }
 
 static void dispatch_due(void)
@@ -41,7 +53,7 @@ static void dispatch_due(void)
             continue;
         char *id = g_steal_pointer(&due->pdata[i]);
         g_hash_table_add(under_way, id);
-        workers_run(workers, reconcile, NULL, id);
+        workers_run(workers, sort_out, NULL, id);
     }
 }
 
@@ -69,6 +81,7 @@ void reconciler_start(void)
         return;
     under_way = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     workers = workers_new(THREADS);
+    suspenders = workers_new(SUSPEND_THREADS);
     g_thread_unref(g_thread_new("reconciler", run, NULL));
 }
 
