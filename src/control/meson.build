@@ -27,6 +27,8 @@ control = declare_dependency(
     'state.c',
     'steps.c',
     'store.c',
+    'store_snapshots.c',
+    'store_tenants.c',
     'table.c',
     'token.c',
 

@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "control/migrations.h"
+#include "control/store_snapshots.h"
 #include "control/table.h"
 
 #define MAX_EVENTS_PER_SANDBOX 1000
 #define MAX_DUE_AT_ONCE "4096"
-#define STRING_CHUNK_SIZE 256
 
 static const Column sandbox_columns[] = {
     COLUMN(Sandbox, "id", execution.sandbox),
@@ -60,15 +60,6 @@ static const Column event_columns[] = {
     COLUMN(Event, "type", type),       COLUMN(Event, "message", message),
 };
 
-static const Column snapshot_columns[] = {
-    COLUMN(UserSnapshot, "id", id),
-    COLUMN(UserSnapshot, "tenant", tenant),
-    COLUMN(UserSnapshot, "sandbox", sandbox),
-    COLUMN(UserSnapshot, "name", name),
-    COLUMN(UserSnapshot, "created_us", created_us),
-};
-
-static Table snapshots = {"snapshots", snapshot_columns, G_N_ELEMENTS(snapshot_columns)};
 static Table sandboxes = {"sandboxes", sandbox_columns, G_N_ELEMENTS(sandbox_columns)};
 static Table events = {"events", event_columns, G_N_ELEMENTS(event_columns)};
 static char *update_sandbox;
@@ -77,7 +68,7 @@ bool store_open(const char *path, GError **error)
 {
     table_init(&sandboxes);
     table_init(&events);
-    table_init(&snapshots);
+    store_snapshots_init();
     g_autofree char *update = table_update(&sandboxes, SANDBOX_CHANGING_COLUMNS);
     update_sandbox = g_strconcat(update, " AND revision = ?2 - 1", NULL);
     return db_open(path, migrations, error);
@@ -86,30 +77,6 @@ bool store_open(const char *path, GError **error)
 bool store_sync(GError **error)
 {
     return db_sync(error);
-}
-
-bool store_add_key(const char *hash, const char *tenant, GError **error)
-{
-    DbStatement statements[] = {
-        DB_STATEMENT("INSERT INTO tenants VALUES (?1, ?2) ON CONFLICT DO NOTHING",
-                     DB_TEXT_OF(tenant), DB_NUMBER_OF(now_ms())),
-        DB_STATEMENT("INSERT INTO api_keys VALUES (?1, ?2, ?3)", DB_TEXT_OF(hash),
-                     DB_TEXT_OF(tenant), DB_NUMBER_OF(now_ms())),
-    };
-    return db_write(statements, G_N_ELEMENTS(statements), false, error);
-}
-
-static bool read_name(const DbValue *row, void *name)
-{
-    g_strlcpy(name, (const char *)row[0].bytes.data, NAME_SIZE);
-    return false;
-}
-
-bool store_find_key(const char *hash, char *tenant, GError **error)
-{
-    *tenant = '\0';
-    return db_read(DB_STATEMENT("SELECT tenant FROM api_keys WHERE hash = ?1", DB_TEXT_OF(hash)),
-                   read_name, tenant, error);
 }
 
 void sandbox_free(Sandbox *sandbox)
@@ -163,19 +130,10 @@ static bool read_sandbox(const DbValue *row, void *result)
     return false;
 }
 
-/* Takes the statement's text as the condition. */
-static bool select_from(const Table *table, DbStatement where, DbRowCallback row, void *data,
-                        GError **error)
-{
-    g_autofree char *sql = g_strconcat(table->select, " WHERE ", where.sql, NULL);
-    where.sql = sql;
-    return db_read(where, row, data, error);
-}
-
 static Sandbox *get_where(DbStatement where, const char *name, GError **error)
 {
     Sandbox *sandbox = NULL;
-    if (select_from(&sandboxes, where, read_sandbox, &sandbox, error) && !sandbox)
+    if (table_select(&sandboxes, where, read_sandbox, &sandbox, error) && !sandbox)
         fail(error, STATUS_NO_SANDBOX, "sandbox %s was not found", name);
     return sandbox;
 }
@@ -195,7 +153,6 @@ Sandbox *store_get_by_idempotency_key(const char *tenant, const char *key, GErro
 typedef struct {
     bool (*each_sandbox)(const Sandbox *sandbox, void *data);
     void (*each_event)(const Event *event, void *data);
-    bool (*each_snapshot)(const UserSnapshot *snapshot, void *data);
     void *data;
 } Listing;
 
@@ -219,7 +176,7 @@ bool store_list(const SandboxQuery *query, bool (*each)(const Sandbox *sandbox, 
                      DB_TEXT_OF(query->tenant), DB_NUMBER_OF(query->created_from_ms),
                      DB_NUMBER_OF(query->after.id ? query->after.time : edge),
                      DB_TEXT_OF(query->after.id ? query->after.id : ""));
-    return select_from(&sandboxes, where, lend_sandbox, &(Listing){each, .data = data}, error);
+    return table_select(&sandboxes, where, lend_sandbox, &(Listing){each, .data = data}, error);
 }
 
 static bool collect_id(const DbValue *row, void *ids)
@@ -274,93 +231,6 @@ static bool lend_event(const DbValue *row, void *data)
 bool store_list_events(const char *id, void (*each)(const Event *event, void *data), void *data,
                        GError **error)
 {
-    return select_from(&events, DB_STATEMENT("sandbox = ?1 ORDER BY revision", DB_TEXT_OF(id)),
-                       lend_event, &(Listing){.each_event = each, .data = data}, error);
-}
-
-bool store_add_snapshot(const UserSnapshot *snapshot, GError **error)
-{
-    DbValue values[G_N_ELEMENTS(snapshot_columns)];
-    table_values(&snapshots, snapshot, values);
-    DbStatement statements[] = {
-        DB_STATEMENT(
-            "UPDATE snapshots SET name = '' WHERE tenant = ?1 AND name = ?2 AND name <> ''",
-            DB_TEXT_OF(snapshot->tenant), DB_TEXT_OF(snapshot->name)),
-        {snapshots.insert, values, G_N_ELEMENTS(values)},
-    };
-    return db_write(statements, G_N_ELEMENTS(statements), false, error);
-}
-
-bool store_remove_snapshot(const char *id, GError **error)
-{
-    return db_write(&DB_STATEMENT("DELETE FROM snapshots WHERE id = ?1", DB_TEXT_OF(id)), 1, false,
-                    error);
-}
-
-bool store_find_snapshot(const char *tenant, const char *name, char *id, GError **error)
-{
-    *id = '\0';
-    return db_read(
-        DB_STATEMENT("SELECT id FROM snapshots WHERE id = ?2 AND tenant = ?1 UNION ALL "
-                     "SELECT id FROM snapshots WHERE tenant = ?1 AND name = ?2 AND name <> ''",
-                     DB_TEXT_OF(tenant), DB_TEXT_OF(name)),
-        read_name, id, error);
-}
-
-bool store_has_snapshots(const char *sandbox, bool *has, GError **error)
-{
-    char id[NAME_SIZE] = "";
-    bool done =
-        db_read(DB_STATEMENT("SELECT id FROM snapshots WHERE sandbox = ?1", DB_TEXT_OF(sandbox)),
-                read_name, id, error);
-    *has = *id != '\0';
-    return done;
-}
-
-static bool lend_snapshot(const DbValue *row, void *data)
-{
-    Listing *listing = data;
-    g_autoptr(GStringChunk) strings = g_string_chunk_new(STRING_CHUNK_SIZE);
-    UserSnapshot snapshot;
-    table_read(&snapshots, row, &snapshot, strings);
-    return listing->each_snapshot(&snapshot, listing->data);
-}
-
-bool store_list_snapshots(const char *tenant, const char *sandbox, const char *name, Cursor after,
-                          bool (*each)(const UserSnapshot *snapshot, void *data), void *data,
-                          GError **error)
-{
-    DbStatement where = DB_STATEMENT("tenant = ?1 AND ?2 IN ('', sandbox) AND ?3 IN ('', name, id) "
-                                     "AND (created_us, id) < (?4, ?5) "
-                                     "ORDER BY created_us DESC, id DESC",
-                                     DB_TEXT_OF(tenant), DB_TEXT_OF(sandbox), DB_TEXT_OF(name),
-                                     DB_NUMBER_OF(after.id ? after.time : INT64_MAX),
-                                     DB_TEXT_OF(after.id ? after.id : ""));
-    return select_from(&snapshots, where, lend_snapshot,
-                       &(Listing){.each_snapshot = each, .data = data}, error);
-}
-
-static bool read_text(const DbValue *row, void *text)
-{
-    *(char **)text = g_strdup((const char *)row[0].bytes.data);
-    return false;
-}
-
-char *store_get_policy(const char *tenant, const char *template, GError **error)
-{
-    char *settings = NULL;
-    if (!db_read(DB_STATEMENT("SELECT settings FROM policies WHERE tenant = ?1 AND template = ?2",
-                              DB_TEXT_OF(tenant), DB_TEXT_OF(template)),
-                 read_text, &settings, error))
-        return NULL;
-    return settings ? settings : g_strdup("");
-}
-
-bool store_put_policy(const char *tenant, const char *template, const char *settings,
-                      GError **error)
-{
-    return db_write(&DB_STATEMENT("INSERT INTO policies VALUES (?1, ?2, ?3) "
-                                  "ON CONFLICT (tenant, template) DO UPDATE SET settings = ?3",
-                                  DB_TEXT_OF(tenant), DB_TEXT_OF(template), DB_TEXT_OF(settings)),
-                    1, false, error);
+    return table_select(&events, DB_STATEMENT("sandbox = ?1 ORDER BY revision", DB_TEXT_OF(id)),
+                        lend_event, &(Listing){.each_event = each, .data = data}, error);
 }

@@ -1,5 +1,7 @@
 #include "control/table.h"
 
+#include "wire/capability.h"
+
 void table_init(Table *table)
 {
     g_autoptr(GString) names = g_string_new(NULL);
@@ -9,8 +11,8 @@ void table_init(Table *table)
         g_string_append_printf(parameters, "%s?%zu", i ? ", " : "", i + 1);
     }
     table->select = g_strdup_printf("SELECT %s FROM %s", names->str, table->name);
-    table->insert =
-        g_strdup_printf("INSERT INTO %s (%s) VALUES (%s)", table->name, names->str, parameters->str);
+    table->insert = g_strdup_printf("INSERT INTO %s (%s) VALUES (%s)", table->name, names->str,
+                                    parameters->str);
 }
 
 char *table_update(const Table *table, size_t end)
@@ -18,7 +20,8 @@ char *table_update(const Table *table, size_t end)
     GString *sql = g_string_new(NULL);
     g_string_printf(sql, "UPDATE %s SET ", table->name);
     for (size_t i = 1; i < end; i++)
-        g_string_append_printf(sql, "%s%s = ?%zu", i > 1 ? ", " : "", table->columns[i].name, i + 1);
+        g_string_append_printf(sql, "%s%s = ?%zu", i > 1 ? ", " : "", table->columns[i].name,
+                               i + 1);
     g_string_append_printf(sql, " WHERE %s = ?1", table->columns[0].name);
     return g_string_free(sql, FALSE);
 }
@@ -63,4 +66,33 @@ void table_read(const Table *table, const DbValue *row, void *record, GStringChu
         if (!field_write(&column->field, record, number, BYTES(data, size + is_text(column))))
             g_error("the database has a damaged %s in %s", column->name, table->name);
     }
+}
+
+bool table_select(const Table *table, DbStatement where, DbRowCallback row, void *data,
+                  GError **error)
+{
+    g_autofree char *sql = g_strconcat(table->select, " WHERE ", where.sql, NULL);
+    where.sql = sql;
+    return db_read(where, row, data, error);
+}
+
+static bool read_text(const DbValue *row, void *text)
+{
+    *(char **)text = g_strdup((const char *)row[0].bytes.data);
+    return false;
+}
+
+char *table_select_text(DbStatement statement, GError **error)
+{
+    g_autofree char *text = NULL;
+    if (!db_read(statement, read_text, &text, error))
+        return NULL;
+    return text ? g_steal_pointer(&text) : g_strdup("");
+}
+
+bool table_select_name(DbStatement statement, char *name, GError **error)
+{
+    g_autofree char *text = table_select_text(statement, error);
+    g_strlcpy(name, text ? text : "", NAME_SIZE);
+    return text != NULL;
 }

@@ -10,7 +10,13 @@ typedef struct {
     const char *const *words; /* for an enum that is stored by name; ends with NULL */
 } Column;
 
-#define COLUMN(type, name, member) {name, FIELD(type, member)}
+/* For the `strings` of table_read(). */
+#define STRING_CHUNK_SIZE 256
+
+#define COLUMN(type, name, member) \
+    {                              \
+        name, FIELD(type, member)  \
+    }
 
 typedef struct {
     const char *name;
@@ -28,5 +34,13 @@ void table_init(Table *table);
 void table_values(const Table *table, const void *record, DbValue *values);
 /* What the record points to is copied into `strings`. */
 void table_read(const Table *table, const DbValue *row, void *record, GStringChunk *strings);
+/* Takes the statement's text as the condition. */
+bool table_select(const Table *table, DbStatement where, DbRowCallback row, void *data,
+                  GError **error);
+/* The first column of the first row, or "" if there is none. */
+char *table_select_text(DbStatement statement, GError **error);
+/* The same into NAME_SIZE bytes. */
+bool table_select_name(DbStatement statement, char *name, GError **error);
+
 /* An UPDATE of the columns before `end`, with the parameters of table_values(). */
 char *table_update(const Table *table, size_t end);
