@@ -39,14 +39,28 @@ static Sandbox *create_from(const Sandbox *model, GError **error)
     return NULL;
 }
 
-/* Of two values of a variable, the guest takes the later. */
+static char *variable_name(const char *variable)
+{
+    return g_strndup(variable, strcspn(variable, "="));
+}
+
+/* The owner's variables, but for those that the new sandbox sets itself. */
+static void inherit_environment(TextList own, TextList inherited, Buffer *environment)
+{
+    g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const TextList lists[] = {own, inherited};
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+        TEXT_LIST_FOREACH (variable, lists[i])
+            if (g_hash_table_add(names, variable_name(variable)))
+                text_list_add(environment, variable);
+}
+
 static void inherit(Sandbox *model, const Sandbox *owner, Buffer *environment)
 {
     model->execution = owner->execution;
     model->resources = owner->resources;
     g_strlcpy(model->template, owner->template, NAME_SIZE);
-    buffer_append(environment, BYTES(owner->environment.data, owner->environment.size));
-    buffer_append(environment, BYTES(model->environment.data, model->environment.size));
+    inherit_environment(model->environment, owner->environment, environment);
     model->environment = text_list_of(environment);
 }
 

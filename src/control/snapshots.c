@@ -100,11 +100,12 @@ bool snapshots_delete(const char *tenant, const char *name, GError **error)
 
     /* The row goes last, so that whatever is left can be found and deleted again. */
     g_autoptr(GError) fault = NULL;
-    nodes_call(sandbox, &(NodeCall){NODE_DELETE_SNAPSHOT, &node_delete_schema, &request}, &fault);
-    if ((!fault || fault->code == STATUS_NOT_FOUND) &&
+    bool deleted = nodes_call(
+        sandbox, &(NodeCall){NODE_DELETE_SNAPSHOT, &node_delete_schema, &request}, &fault);
+    if ((deleted || error_status(fault) == STATUS_NOT_FOUND) &&
         !store_remove_snapshot(request.snapshot, error))
         return false;
-    if (fault)
+    if (!deleted)
         g_propagate_error(error, g_steal_pointer(&fault));
-    return !error || !*error;
+    return deleted;
 }

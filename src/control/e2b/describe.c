@@ -57,9 +57,14 @@ json_t *e2b_describe_listed(const Sandbox *sandbox)
                           "cpuCount", resources->cpus, "memoryMB", resources->memory_mib,
                           "diskSizeMB", resources->disk_mib, "state", e2b_state(sandbox),
                           "metadata", e2b_describe_map(sandbox->metadata), "volumeMounts"));
-    /* A paused sandbox is kept for ever. The Python SDK needs both fields even so. */
-    json_object_set_new(object, "pausedRetentionSeconds", json_null());
-    json_object_set_new(object, "expiresAt", json_null());
+    /* The Python SDK needs both fields even of a sandbox that is kept for ever. */
+    int64_t retention = sandbox->policy.expire_after_seconds;
+    json_object_set_new(object, "pausedRetentionSeconds",
+                        retention ? json_integer(retention) : json_null());
+    json_object_set_new(object, "expiresAt",
+                        retention && sandbox->desired != STATE_RUNNING
+                            ? json_time(sandbox->stopped_ms + retention * 1000)
+                            : json_null());
     return object;
 }
 
