@@ -23,3 +23,4 @@ base = declare_dependency(
 unit_tests += {'confine': [base]}
 unit_tests += {'transport': [base]}
 unit_tests += {'config': [base]}
+unit_tests += {'workers': [base]}
