@@ -32,6 +32,7 @@ import {
   until,
 } from './support/sandbox.js'
 import { Sandbox } from './support/sdk.js'
+import { assertNotes, note, spaceApi } from './support/snapshots.js'
 
 const MAX_SANDBOXES = 2
 const MAX_PROCESSES = 64
@@ -50,13 +51,8 @@ own.expectedTrouble = /died of signal 9/
 await own.up()
 after(() => own.remove())
 
-function create(t) {
-  return createSandbox(t, { ...own.options, timeoutMs: 900_000 })
-}
-
-async function generation(sandbox) {
-  return (await api(own, 'GET', `/space/v1/sandboxes/${sandbox.sandboxId}`)).json().generation
-}
+const space = spaceApi(own)
+const { create, generation } = space
 
 /** Kills a service, and returns once it has been replaced. */
 async function restart(name) {
@@ -154,6 +150,128 @@ test('sandboxes and their processes outlive kill -9 of each service', async (t) 
   await until('the end of the VMM', () => !vmm.alive)
 })
 
+test('a command and a watch lose and repeat nothing through kill -9 of the node', async (t) => {
+  const sandbox = await create(t)
+  await sandbox.files.makeDir('watched')
+  const created = []
+  const onEvent = ({ type, name }) => type === 'create' && created.push(name)
+  const watch = await sandbox.files.watchDir('watched', onEvent, { timeoutMs: 0 })
+  const loop = 'until [ -e stop ]; do echo $((++n)); : >watched/$n; sleep 0.01; done; echo $n >&2'
+  const command = await background(sandbox, loop)
+
+  for (let round = 0; round < 2; round++) {
+    const { length } = command.stdout
+    await until('more output', () => command.stdout.length > length)
+    await restart('node')
+  }
+  await sh(sandbox, 'touch stop', { requestTimeoutMs: 0 })
+  const { stdout, stderr } = await command.wait()
+  const numbers = Array.from({ length: Number(stderr) }, (_, index) => `${index + 1}`)
+  assert.equal(stdout, `${numbers.join('\n')}\n`)
+  await until('the last event', () => created.includes(numbers.at(-1)))
+  assert.deepEqual(created, numbers)
+  await watch.stop()
+})
+
+test('kill -9 of a service amid checkpoints harms neither them nor the sandbox', async (t) => {
+  const sandbox = await create(t)
+  let notes = ''
+  for (const name of ['node', 'control', 'node']) {
+    notes = (await note(sandbox, name)).disk
+    const taken = []
+    let going = true
+    const takers = inParallel(2, 2, async () => {
+      while (going)
+        await space.snapshot(sandbox, 'full').then(
+          ({ id }) => taken.push(id),
+          () => (going = false),
+        )
+    })
+    await until('checkpoints', () => taken.length >= 2 || !going)
+    assert(going, 'a checkpoint failed by itself')
+    going = false
+    await restart(name)
+    await takers
+    await assertNotes(sandbox, notes)
+    assert.equal(await generation(sandbox), 1)
+
+    const listed = (await space.snapshots(sandbox)).map(({ id }) => id)
+    assert.deepEqual(
+      taken.filter((id) => !listed.includes(id)),
+      [],
+    )
+    // The next checkpoint must have the pages that the broken one had already collected.
+    notes = (await note(sandbox, ',')).disk
+    const { id } = await space.snapshot(sandbox, 'full')
+    for (const [snapshot, expected] of [
+      [listed[0], notes.slice(0, -1)],
+      [id, notes],
+    ]) {
+      const child = await space.createFrom(t, snapshot)
+      await assertNotes(child, expected)
+      await child.kill()
+    }
+  }
+  for (const { id } of await space.snapshots(sandbox)) await space.remove(id)
+})
+
+test('a paused sandbox resumes after kill -9 of each service', async (t) => {
+  const sandbox = await create(t)
+  await note(sandbox, 'a')
+  await space.pause(sandbox)
+  for (const name of ['control', 'node', 'nodemgr']) await restart(name)
+  assert.equal(await space.state(sandbox), 'paused')
+  await space.resume(sandbox)
+  await assertNotes(sandbox, 'a')
+})
+
+test('a crashed sandbox goes on from its checkpoint, unless its disk is newer', async (t) => {
+  const sandbox = await create(t)
+  async function crash() {
+    const before = await generation(sandbox)
+    jailOf(own, sandbox).vmm.kill()
+    await until('a new generation', async () => (await generation(sandbox)) > before)
+    const [crashed, recovered] = (await space.events(sandbox)).slice(-2)
+    assert.deepEqual([crashed.type, recovered.type], ['crashed', 'recovered'])
+    return recovered.message
+  }
+  await note(sandbox, 'a')
+  await space.pause(sandbox)
+  const { snapshot } = await space.describe(sandbox)
+  await space.resume(sandbox)
+  assert.match(await crash(), /from its last checkpoint.* lost/)
+  await assertNotes(sandbox, 'a')
+
+  await note(sandbox, 'b')
+  await sh(sandbox, 'sync')
+  assert.match(await crash(), new RegExp(`booted.*processes.* lost.*kept as ${snapshot}`))
+  await assertNotes(sandbox, 'ab', null)
+  assert.equal((await space.snapshots(sandbox)).at(-1).reason, 'recovery')
+  await space.rollback(sandbox, snapshot)
+  await assertNotes(sandbox, 'a')
+})
+
+test('sandboxes come back after every process has died, as in a reboot of the host', async (t) => {
+  const [running, paused] = [await create(t), await create(t)]
+  for (const sandbox of [running, paused]) await note(sandbox, 'a')
+  await sh(running, 'sync')
+  await space.pause(paused)
+
+  // Stopped first, none sees another die.
+  const processes = processesOf(own)
+  for (const signal of ['SIGSTOP', 'SIGKILL'])
+    for (const { pid } of processes) unlessGone(() => process.kill(pid, signal))
+  await until('their end', () => processes.every((one) => !one.alive))
+  await own.up()
+
+  await until('a new generation', async () => (await generation(running)) === 2)
+  await assertNotes(running, 'a', null)
+  assert.equal((await space.events(running)).at(-1).type, 'recovered')
+  assert.equal(await space.state(paused), 'paused')
+  await space.resume(paused)
+  await assertNotes(paused, 'a')
+})
+
 test('a sandbox whose jail is broken comes back with its synced files', async (t) => {
   const sandbox = await create(t)
 
@@ -189,7 +307,7 @@ test('a sandbox whose jail is broken comes back with its synced files', async (t
   })
 })
 
-test('`space down` keeps files, stops the timeout, and spares the installation beside', async (t) => {
+test('`space down` keeps processes, stops the timeout, and spares the installation beside', async (t) => {
   const sandbox = await create(t)
   const beside = await createSandbox(t)
   assert.equal((await api(own, 'GET', `/sandboxes/${beside.sandboxId}`)).status, 404)
@@ -198,7 +316,7 @@ test('`space down` keeps files, stops the timeout, and spares the installation b
 
   const { endAt } = await sandbox.getInfo()
   const processes = processesOf(own)
-  await sh(sandbox, 'echo unsynced >mark')
+  await note(sandbox, 'unsynced')
   await own.down()
   const stopped = Date.now()
   for (const one of processes) assert(!one.alive, `${one.name} lives on`)
@@ -207,7 +325,7 @@ test('`space down` keeps files, stops the timeout, and spares the installation b
   const downtime = Date.now() - stopped
 
   await own.up()
-  assert.equal(await sh(sandbox, 'cat mark', { requestTimeoutMs: 0 }), 'unsynced')
+  await assertNotes(sandbox, 'unsynced')
   assert((await sandbox.getInfo()).endAt - endAt >= downtime)
 })
 
