@@ -93,7 +93,7 @@ static bool run(Connection *connection, DbStatement statement, DbRowCallback cal
     while ((result = sqlite3_step(prepared)) == SQLITE_ROW && callback) {
         DbValue row[MAX_COLUMNS];
         int count = sqlite3_column_count(prepared);
-        g_assert(count <= MAX_COLUMNS);
+        g_assert(count > 0 && count <= MAX_COLUMNS);
         for (int column = 0; column < count; column++)
             row[column] = read_column(prepared, column);
         if (!callback(row, data))

@@ -36,7 +36,8 @@ typedef struct {
 static void send_state(Stream *stream, const Sandbox *sandbox, NodeWish wish)
 {
     const SandboxRecord *record = &sandbox->record;
-    NodeSandbox message = {record->execution, sandbox_runs(sandbox), record->stopped_ms, record->crashed, wish};
+    NodeSandbox message = {record->execution, sandbox_runs(sandbox), record->stopped_ms,
+                           record->crashed, wish};
     stream_send_message(stream, NODE_TAG_SANDBOX, &node_sandbox_schema, &message);
 }
 
