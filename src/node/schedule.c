@@ -61,14 +61,20 @@ static bool roll(Track *track, Sandbox *sandbox, const GuestStatus *status, GErr
 
     Mark now = {clock_ms(), status->cpu_us, status->activity, true};
     SnapshotInfo info;
-    bool saved = !has_worked_since(memory ? &track->checkpoint : &track->disk, status) ||
-                 (guest_sync(sandbox->vm, error) &&
-                  ((!memory && save_disk_matches(sandbox, sandbox->record.latest)) ||
-                   save_take(sandbox, &(NodeSave){memory, REASON_ROLLING}, &info, error)));
+    bool worked = has_worked_since(memory ? &track->checkpoint : &track->disk, status);
+    bool saved =
+        !worked || (guest_sync(sandbox->vm, error) &&
+                    ((!memory && save_disk_matches(sandbox, sandbox->record.latest)) ||
+                     save_take(sandbox, &(NodeSave){memory, REASON_ROLLING}, &info, error)));
     now.valid = saved;
     track->disk = now;
     if (memory)
         track->checkpoint = now;
+
+    /* The freeze wakes each sleeping process for a moment, which is no reason for another. */
+    GuestStatus after;
+    if (memory && worked && saved && guest_status(sandbox->vm, &after, NULL))
+        track->checkpoint.cpu_us = after.cpu_us;
     return saved;
 }
 
