@@ -55,8 +55,7 @@ const space = spaceApi(own)
 const { create, generation } = space
 
 /** Kills a service, and returns once it has been replaced. */
-async function restart(name) {
-  const old = service(own, name)
+async function restart(name, old = service(own, name)) {
   old.kill()
   await until(`the end of ${name}`, () => !old.alive)
   if (name !== 'nodemgr') await until(`a new ${name}`, () => service(own, name))
@@ -178,6 +177,8 @@ test('kill -9 of a service amid checkpoints harms neither them nor the sandbox',
   let notes = ''
   for (const name of ['node', 'control', 'node']) {
     notes = (await note(sandbox, name)).disk
+    // Found now, since the checkpoints under way would finish during the search.
+    const victim = service(own, name)
     const taken = []
     let going = true
     const takers = inParallel(2, 2, async () => {
@@ -190,7 +191,7 @@ test('kill -9 of a service amid checkpoints harms neither them nor the sandbox',
     await until('checkpoints', () => taken.length >= 2 || !going)
     assert(going, 'a checkpoint failed by itself')
     going = false
-    await restart(name)
+    await restart(name, victim)
     await takers
     await assertNotes(sandbox, notes)
     assert.equal(await generation(sandbox), 1)
