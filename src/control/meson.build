@@ -59,4 +59,4 @@ programs += {'space-control': {'sources': files('main.c'), 'dependencies': contr
 unit_tests += {'port_address': [control]}
 unit_tests += {'envd_files': [control], 'envd_rpc': [control]}
 unit_tests += {'db': [control]}
-unit_tests += {'state': [control]}
+unit_tests += {'route': [control], 'state': [control]}
