@@ -1,16 +1,14 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <openssl/err.h>
 
 GQuark error_domain(void)
 {
     return g_quark_from_static_string("space-error");
 }
 
-G_GNUC_PRINTF(4, 0)
-static void set_with_cause(GError **error, Status status, const char *cause, const char *format,
-                           va_list arguments)
+void error_set_with_cause(GError **error, Status status, const char *cause, const char *format,
+                          va_list arguments)
 {
     g_autofree char *text = g_strdup_vprintf(format, arguments);
     g_set_error(error, SPACE_ERROR, status, "%s%s%s", text, cause ? ": " : "", cause ? cause : "");
@@ -20,7 +18,7 @@ bool error_set(GError **error, Status status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    set_with_cause(error, status, NULL, format, arguments);
+    error_set_with_cause(error, status, NULL, format, arguments);
     va_end(arguments);
     return false;
 }
@@ -30,19 +28,8 @@ bool error_set_errno(GError **error, const char *format, ...)
     int number = errno;
     va_list arguments;
     va_start(arguments, format);
-    set_with_cause(error, status_from_errno(number), g_strerror(number), format, arguments);
+    error_set_with_cause(error, status_from_errno(number), g_strerror(number), format, arguments);
     va_end(arguments);
-    return false;
-}
-
-bool error_set_openssl(GError **error, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    set_with_cause(error, STATUS_INTERNAL, ERR_reason_error_string(ERR_peek_error()), format,
-                   arguments);
-    va_end(arguments);
-    ERR_clear_error();
     return false;
 }
 

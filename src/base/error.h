@@ -20,6 +20,10 @@ bool error_set_errno(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3
 bool error_set_openssl(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 bool error_add_context(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
+/* What these have in common. `cause` may be NULL. */
+void error_set_with_cause(GError **error, Status status, const char *cause, const char *format,
+                          va_list arguments) G_GNUC_PRINTF(4, 0);
+
 /* Lets the compiler and the analyser see that the result is false. */
 static inline bool error_false(bool ignored)
 {

@@ -8,6 +8,7 @@ base = declare_dependency(
     'config.c',
     'confine.c',
     'error.c',
+    'error_openssl.c',
     'fd.c',
     'layout.c',
     'log.c',

@@ -19,22 +19,50 @@ static int clone_disk(Capture *capture, GError **error)
     return storage_clone(capture->disk, path, 0400, error);
 }
 
-static bool commit(Capture *capture, int disk, GError **error)
+static bool sync_disk(Capture *capture, int disk, GError **error)
 {
     g_autofree char *path = g_build_filename(capture->dir, SNAPSHOT_DISK, NULL);
     return storage_sync(path, error) &&
            extents_differing_size(disk, capture->parent_disk, &capture->record.info.disk_bytes,
-                                  error) &&
-           snapshot_commit(capture->dir, &capture->record, error);
+                                  error);
 }
 
 bool capture_disk(Capture *capture, GError **error)
 {
     auto_fd int disk = make_folder(capture, error) ? clone_disk(capture, error) : -1;
-    if (disk >= 0 && commit(capture, disk, error))
+    if (disk >= 0 && sync_disk(capture, disk, error) &&
+        snapshot_commit(capture->dir, &capture->record, error))
         return true;
     snapshot_remove(capture->dir);
     return false;
+}
+
+typedef struct {
+    Capture *capture;
+    int disk;
+    Bytes devices;
+} SmallParts;
+
+/* Returns the error. */
+static void *sync_small_parts(void *data)
+{
+    SmallParts *parts = data;
+    Capture *capture = parts->capture;
+    GError *error = NULL;
+    if (sync_disk(capture, parts->disk, &error))
+        snapshot_write_devices(capture->dir, parts->devices, &capture->record, &error);
+    return error;
+}
+
+/* Each sync waits for the disk, so the small ones go on beside the large. */
+static bool sync_parts(SmallParts *parts, Memory *memory, Changes *changes, GError **error)
+{
+    GThread *thread = g_thread_new("sync", sync_small_parts, parts);
+    bool flushed = memory_flush(memory, changes, error) && changes_finish(changes, error);
+    GError *fault = g_thread_join(thread);
+    if (fault)
+        g_propagate_error(flushed ? error : NULL, fault);
+    return flushed && !fault;
 }
 
 static void forget_checkpoint(Vm *vm)
@@ -84,12 +112,11 @@ static bool save_all(Capture *capture, bool stay_frozen, GError **error)
         return false;
     record->info.frozen_us = (uint64_t)(g_get_monotonic_time() - frozen_at);
 
-    if (!memory_flush(memory, changes, error) || !changes_finish(changes, error))
+    if (!sync_parts(&(SmallParts){capture, disk, buffer_bytes(&devices)}, memory, changes, error))
         return false;
     record->info.memory = true;
     record->info.memory_bytes = changes_index(changes)->len * PAGE;
-    return snapshot_write_devices(capture->dir, buffer_bytes(&devices), record, error) &&
-           commit(capture, disk, error);
+    return snapshot_commit(capture->dir, record, error);
 }
 
 bool capture_all(Capture *capture, bool stay_frozen, GError **error)

@@ -143,6 +143,11 @@ bool guest_activate(Vm *vm, const Execution *execution, TextList environment, GE
 
 bool guest_rehearse(Vm *vm, const char *command, GError **error)
 {
+    if (!activate(vm, NO_EXECUTION, (TextList){0}, true, error))
+        return false;
+    if (!command)
+        return true;
+
     auto_buffer Buffer arguments = {0}, reply = {0};
     const char *const words[] = {"/bin/bash", "-l", "-c", command};
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
@@ -150,8 +155,7 @@ bool guest_rehearse(Vm *vm, const char *command, GError **error)
 
     GuestStart start = {.arguments = text_list_of(&arguments), .deadline_ms = GUEST_TIMEOUT_MS};
     GuestExit exit;
-    if (!activate(vm, NO_EXECUTION, (TextList){0}, true, error) ||
-        !ask(vm, GUEST_PROCESS_START, &start, &reply, error))
+    if (!ask(vm, GUEST_PROCESS_START, &start, &reply, error))
         return false;
     if (!message_decode(&guest_exit_schema, buffer_bytes(&reply), &exit) || exit.code != 0 ||
         exit.signal != 0)

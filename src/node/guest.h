@@ -20,7 +20,10 @@ Channel *guest_channel(const Vm *vm, JailMember member);
 
 /* Gives the guest its identity, clock, randomness and environment, and lets its workload run. */
 bool guest_activate(Vm *vm, const Execution *execution, TextList environment, GError **error);
-/* Runs a shell command in a guest that is not activated, to warm what a real one will use. */
+/*
+ * In a guest that is not activated, goes through an activation and then, unless it is NULL, a shell
+ * command, to warm what the real ones will use.
+ */
 bool guest_rehearse(Vm *vm, const char *command, GError **error);
 
 bool guest_status(Vm *vm, GuestStatus *status, GError **error);

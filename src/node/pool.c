@@ -25,12 +25,17 @@ static Vm *restore(const Snapshot *template, bool background, GError **error)
     return vm && restore_finish(vm, template, error) ? g_steal_pointer(&vm) : NULL;
 }
 
-/* The first command in a VM pays for page faults and, under emulation, for translation. */
+/*
+ * Whatever a VM does for the first time pays for page faults and, under emulation, for translation.
+ * The last activation also clears away the commands, which the real one would otherwise have to.
+ */
 static Vm *prepare(const Snapshot *template, GError **error)
 {
     g_autoptr(Vm) vm = restore(template, true, error);
     if (!vm || !guest_rehearse(vm, "echo", error) || !guest_rehearse(vm, "echo", error) ||
-        !vmm_freeze(vm->vmm, error) || !vm_promote(vm, error))
+        !vmm_freeze(vm->vmm, error) || !vmm_thaw(vm->vmm, error) ||
+        !guest_rehearse(vm, NULL, error) || !vmm_freeze(vm->vmm, error) ||
+        !vm_set_background(vm, false, error))
         return NULL;
     return g_steal_pointer(&vm);
 }

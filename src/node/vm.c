@@ -81,7 +81,7 @@ bool vm_launch(Vm *vm, const VmLaunch *launch, GError **error)
 {
     vm->record.machine = launch->machine;
     ManagerRequest request = request_for(MANAGER_LAUNCH, vm->record.jail);
-    request.limits = limits_for(&launch->machine, launch->background);
+    request.limits = limits_for(&launch->machine, false);
     g_strlcpy(request.runtime, launch->machine.runtime, sizeof request.runtime);
 
     auto_buffer Buffer arguments = {0};
@@ -109,7 +109,8 @@ bool vm_launch(Vm *vm, const VmLaunch *launch, GError **error)
     if (!manager_call(&request, &fds, &vm->record.facts, &pidfds, error))
         return fail_context(error, "cannot make a jail");
     take_pidfds(vm, &pidfds);
-    return true;
+    /* Only now: the node manager waits for the launch, and all others wait for the node manager. */
+    return !launch->background || vm_set_background(vm, true, error);
 }
 
 static bool inspect(const VmRecord *record, FdList *pidfds, GError **error)
@@ -135,10 +136,10 @@ Vm *vm_adopt(const VmRecord *record, GError **error)
     return vm;
 }
 
-bool vm_promote(Vm *vm, GError **error)
+bool vm_set_background(Vm *vm, bool background, GError **error)
 {
     ManagerRequest request = request_for(MANAGER_PRIORITY, vm->record.jail);
-    request.limits = limits_for(&vm->record.machine, false);
+    request.limits = limits_for(&vm->record.machine, background);
     return manager_call(&request, NULL, NULL, NULL, error);
 }
 

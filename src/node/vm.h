@@ -55,7 +55,7 @@ typedef struct {
     int memory; /* the base, which the VMM may open again for reading */
     int disk;
     bool boot;
-    bool background; /* until vm_promote() */
+    bool background;
 } VmLaunch;
 
 /* Makes a jail's folder and picks its ID, but starts nothing. */
@@ -79,7 +79,8 @@ bool vm_kill(Vm *vm, GError **error);
 char *vm_path(const Vm *vm, const char *name);
 char *vm_socket_path(const Vm *vm, JailMember member);
 
-bool vm_promote(Vm *vm, GError **error);
+/* In the background it gets only the CPU time that nothing else wants. */
+bool vm_set_background(Vm *vm, bool background, GError **error);
 /* Gets the MEMORY_FD_* of the VMM. */
 bool vm_open_memory(Vm *vm, FdList *fds, GError **error);
 /* Checks with the kernel that each process is the one launched, and that the channel joins them. */
