@@ -10,6 +10,9 @@
 #include "guest/port.h"
 
 #define INTERVAL_MS 5000
+/* The samples are most of what an idle guest costs its host. */
+#define IDLE_INTERVAL_MS 30000
+#define IDLE_PERMILLE 10
 #define MAX_SAMPLES (3600 * 1000 / INTERVAL_MS)
 
 /* The columns of the first line of /proc/stat. */
@@ -72,11 +75,16 @@ static GuestMetric measure(CpuTime cpu)
 static void take_sample(void *unused)
 {
     CpuTime cpu = read_cpu();
-    samples[sample_count++ % MAX_SAMPLES] = measure(cpu);
+    GuestMetric metric = measure(cpu);
+    samples[sample_count++ % MAX_SAMPLES] = metric;
     last_cpu = cpu;
-    alarm_start(&tick, INTERVAL_MS);
 
-    if (port_idle_ms() / INTERVAL_MS == 1) {
+    bool quiet = port_idle_ms() >= INTERVAL_MS;
+    alarm_start(&tick,
+                quiet && metric.cpu_used_permille < IDLE_PERMILLE ? IDLE_INTERVAL_MS : INTERVAL_MS);
+    static uint64_t tidied_at;
+    if (quiet && tidied_at != port_activity()) {
+        tidied_at = port_activity();
         port_trim();
         malloc_trim(MIB);
     }
