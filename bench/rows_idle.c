@@ -6,7 +6,8 @@
 
 #define MEMORY_SANDBOXES 100
 #define CPU_SANDBOXES 10
-#define CPU_WINDOW_MS 10000
+/* A whole period of an idle guest's sampling of itself. */
+#define CPU_WINDOW_MS 30000
 #define CPU_LIMIT_PERCENT 0.15
 
 /* Long enough for guests to finish what a command left to do, and for buffers to be trimmed. */

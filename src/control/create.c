@@ -33,8 +33,12 @@ static Sandbox *create_from(const Sandbox *model, GError **error)
     if (steps_converge(sandbox, error))
         return g_steal_pointer(&sandbox);
 
-    /* Nobody has learnt its ID, so nothing of it need stay. */
-    if (sandbox->desired == STATE_DELETED && steps_converge(sandbox, NULL))
+    /*
+     * Nobody has learnt its ID, so nothing of it need stay. But a start that got no answer may
+     * still overtake the delete, and then the record is what makes the node delete it again.
+     */
+    bool answered = error_status(*error) != STATUS_DISCONNECTED;
+    if (sandbox->desired == STATE_DELETED && steps_converge(sandbox, NULL) && answered)
         store_erase(sandbox->execution.sandbox, NULL);
     return NULL;
 }

@@ -114,8 +114,12 @@ void reconciler_observe(const NodeSandbox *sandbox)
     bool wish = sandbox->wish != WISH_NONE;
     /* A paused execution may have gone on since, but a crashed one never does. */
     Observation observation = {*sandbox, sandbox->crashed ? INT64_MAX : now_ms()};
-    if (!wish || workers_backlog(control.transfers) == 0)
-        workers_run(wish ? control.transfers : control.operations, observe, g_free,
+    /* An end goes in turn, and so comes before the repair of a route that it has broken. */
+    if (!wish)
+        workers_run_in_turn(control.operations, sandbox->execution.sandbox, UINT_MAX, observe,
+                            g_free, g_memdup2(&observation, sizeof observation));
+    else if (workers_backlog(control.transfers) == 0)
+        workers_run(control.transfers, observe, g_free,
                     g_memdup2(&observation, sizeof observation));
 }
 

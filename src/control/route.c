@@ -149,7 +149,8 @@ static void read_sandbox(void *data)
     g_autoptr(Sandbox) sandbox = lifecycle_get(NULL, lookup->id, &lookup->error);
     /* A node has refused the route if `wake`, so a step may be under way that the record hides. */
     if (sandbox && (lookup->wake || sandbox->state != STATE_RUNNING)) {
-        workers_run(control.operations, await_sandbox, finish_lookup, lookup);
+        workers_run_in_turn(control.operations, lookup->id, UINT_MAX, await_sandbox, finish_lookup,
+                            lookup);
         return;
     }
     if (sandbox)

@@ -37,7 +37,7 @@ void sandbox_crash(Sandbox *sandbox, const char *reason)
         sandbox->record.crashed = true;
         sandbox->record.stopped_ms = now_ms();
     }
-    /* The report goes first, so that few requests find the control plane still unaware. */
+    /* The report goes first, so that the recovery need not wait for the VMM's exit to begin. */
     registry_put(&(Sandbox){sandbox->record});
     report_sandbox(id, WISH_NONE);
     if (!sandbox_end_vm(sandbox, true, &error))

@@ -112,7 +112,11 @@ static bool connect_sandbox(Task *task, GError **error)
 static bool relay(Task *task, bool may_connect, GError **error)
 {
     Sandbox sandbox;
-    if (!registry_get(task->request.sandbox, &sandbox) || !sandbox_runs(&sandbox))
+    registry_get(task->request.sandbox, &sandbox);
+    /* Waiting for its lock puts the refusal behind the report of the crash. */
+    if (sandbox.record.crashed && may_connect)
+        return start_task(task, connect_sandbox, error);
+    if (!sandbox_runs(&sandbox))
         return fail(error, STATUS_REFRESH_ROUTE, "the sandbox does not run on this node");
     if (!capability_match(&task->capability, &sandbox.record.execution, error))
         return false;
