@@ -15,7 +15,8 @@ static struct {
     GCond changed;
     GQueue ready;
     unsigned size;
-    unsigned takers;
+    unsigned takers, restores;
+    GCond restored;
     gint64 not_before;
 } pool;
 
@@ -110,12 +111,28 @@ static Vm *thaw_pooled(void)
     return NULL;
 }
 
+/* With more at once than there are cores, each guest's CPUs spin waiting for one another. */
+static Vm *restore_in_turn(const Snapshot *template, GError **error)
+{
+    g_mutex_lock(&pool.mutex);
+    while (pool.restores >= g_get_num_processors())
+        g_cond_wait(&pool.restored, &pool.mutex);
+    pool.restores++;
+    g_mutex_unlock(&pool.mutex);
+
+    Vm *vm = restore(template, false, error);
+    LOCK_MUTEX(&pool.mutex);
+    pool.restores--;
+    g_cond_signal(&pool.restored);
+    return vm;
+}
+
 Vm *pool_take(const Snapshot *template, GError **error)
 {
     count_taker(1);
     Vm *vm = thaw_pooled();
     if (!vm)
-        vm = restore(template, false, error);
+        vm = restore_in_turn(template, error);
     count_taker(-1);
     return vm;
 }
