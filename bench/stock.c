@@ -40,10 +40,11 @@
     "console=ttyS0 quiet panic=-1 reboot=t nowatchdog init_on_alloc=0 "   \
     "sysctl.vm.compaction_proactiveness=0 sysctl.vm.stat_interval=120%s'"
 #define EMULATED_KERNEL_OPTIONS " tsc_early_khz=%.0f tsc=reliable norandmaps mitigations=off"
-#define WARM_UP                                                                         \
-    "python3 -c 'import json, os, re, subprocess' && node -e 0 && git --version && "    \
-    "curl --version && sudo true && ls -l / && cat /etc/os-release && mkdir /tmp/w && " \
-    "rm -r /tmp/w"
+#define WARM_UP                                                                                   \
+    "(cd /usr/bin && cat cat chmod cp date env grep head mv sed sleep tail touch) >/dev/null && " \
+    "python3 -c 'import json, os, re, subprocess' && node -e 0 && git --version && "              \
+    "curl --version && sudo true && ls -l / && cat /etc/os-release && "                           \
+    "echo >w && mkdir /tmp/w && rm w && rm -r /tmp/w"
 
 struct Stock {
     const Installation *installation;

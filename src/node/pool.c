@@ -8,6 +8,8 @@
 
 /* A create is mostly followed by its first command, or by more creates. */
 #define QUIET_US (50 * G_TIME_SPAN_MILLISECOND)
+/* What most commands do: start a program, wait for it, and write a file. */
+#define WARM_UP "sleep 0.001 && echo >.warm && rm .warm"
 #define RETRY_US (5 * G_TIME_SPAN_SECOND)
 
 static struct {
@@ -33,7 +35,7 @@ static Vm *restore(const Snapshot *template, bool background, GError **error)
 static Vm *prepare(const Snapshot *template, GError **error)
 {
     g_autoptr(Vm) vm = restore(template, true, error);
-    if (!vm || !guest_rehearse(vm, "echo", error) || !guest_rehearse(vm, "echo", error) ||
+    if (!vm || !guest_rehearse(vm, WARM_UP, error) || !guest_rehearse(vm, "echo", error) ||
         !vmm_freeze(vm->vmm, error) || !vmm_thaw(vm->vmm, error) ||
         !guest_rehearse(vm, NULL, error) || !vmm_freeze(vm->vmm, error) ||
         !vm_set_background(vm, false, error))

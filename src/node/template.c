@@ -14,10 +14,11 @@
  * What this reads is in the saved memory, which all sandboxes share; else each would read it from
  * its own disk into memory of its own.
  */
-#define WARM_UP                                                                           \
-    "python3 -c 'import json, os, re, subprocess' && node -e 0 && git --version && curl " \
-    "--version "                                                                          \
-    "&& sudo true && ls -l / && cat /etc/os-release && mkdir /tmp/w && rm -r /tmp/w"
+#define WARM_UP                                                                                   \
+    "(cd /usr/bin && cat cat chmod cp date env grep head mv sed sleep tail touch) >/dev/null && " \
+    "python3 -c 'import json, os, re, subprocess' && node -e 0 && git --version && "              \
+    "curl --version && sudo true && ls -l / && cat /etc/os-release && "                           \
+    "echo >w && mkdir /tmp/w && rm w && rm -r /tmp/w"
 
 static Snapshot *base;
 
