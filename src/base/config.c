@@ -48,7 +48,8 @@ static const Setting settings[] = {
     {"node", NUMBER(cpu_overcommit, 1, 4096), "256",
      "Sandboxes' CPUs may add up to this many times the host's."},
     {"node", NUMBER(reserve_memory_mib, 16, 1073741824), "256",
-     "With less memory available, nothing starts; below twice this, paused sandboxes are suspended."},
+     "With less memory available, nothing starts; below twice this, paused sandboxes are "
+     "suspended."},
     {"node", NUMBER(reserve_disk_mib, 128, 1073741824), "512", "The same for free disk space."},
 };
 

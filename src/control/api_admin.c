@@ -9,11 +9,10 @@ static void describe_node(const NodeView *node, void *data)
 {
     ApiCall *call = data;
     const NodeInfo *info = &node->info;
-    call->response =
-        json_pack("{s:b, s:s, s:o, s:o, s:i, s:{s:i, s:i}}", "ready", node->ready, "accel",
-                  info->accelerator, "progress", json_text(info->progress), "error",
-                  json_text(info->error), "sandboxes", info->sandboxes, "pool", "size",
-                  info->pool_size, "ready", info->pool_ready);
+    call->response = json_pack("{s:b, s:s, s:o, s:o, s:i, s:{s:i, s:i}}", "ready", node->ready,
+                               "accel", info->accelerator, "progress", json_text(info->progress),
+                               "error", json_text(info->error), "sandboxes", info->sandboxes,
+                               "pool", "size", info->pool_size, "ready", info->pool_ready);
 }
 
 static bool get_status(ApiCall *call, GError **error)

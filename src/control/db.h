@@ -27,8 +27,9 @@ typedef struct {
     size_t value_count;
 } DbStatement;
 
-#define DB_STATEMENT(sql, ...) \
-    ((DbStatement){sql, (DbValue[]){__VA_ARGS__}, sizeof((DbValue[]){__VA_ARGS__}) / sizeof(DbValue)})
+#define DB_STATEMENT(sql, ...)                    \
+    ((DbStatement){sql, (DbValue[]){__VA_ARGS__}, \
+                   sizeof((DbValue[]){__VA_ARGS__}) / sizeof(DbValue)})
 
 /* Opens the database and brings it to the last of `migrations`, which ends with NULL. */
 bool db_open(const char *path, const char *const *migrations, GError **error);

@@ -86,7 +86,6 @@ GPtrArray *guest_query(const char *sandbox, GuestOp op, GError **error)
 bool guest_query_decode(const GPtrArray *items, unsigned index, const Schema *schema, void *item,
                         GError **error)
 {
-    return message_decode(schema, bytes_of_gbytes(items->pdata[index]),
-                          item) ||
+    return message_decode(schema, bytes_of_gbytes(items->pdata[index]), item) ||
            fail(error, STATUS_INTERNAL, "the guest's answer is malformed");
 }

@@ -19,8 +19,8 @@ char *key_create(const char *tenant, GError **error)
     uint32_t words[5];
     random_fill(words, sizeof words);
     /* E2B's clients insist on this form. */
-    g_autofree char *key =
-        g_strdup_printf("e2b_%08x%08x%08x%08x%08x", words[0], words[1], words[2], words[3], words[4]);
+    g_autofree char *key = g_strdup_printf("e2b_%08x%08x%08x%08x%08x", words[0], words[1], words[2],
+                                           words[3], words[4]);
     g_autofree char *hash = hash_key(key);
     return store_add_key(hash, tenant, error) && store_sync(error) ? g_steal_pointer(&key) : NULL;
 }

@@ -200,6 +200,7 @@ void lifecycle_status(Call *call)
                           .processes = (uint32_t)processes_running(),
                           .streams = (uint32_t)port_stream_count() - 1,
                           .idle_ms = port_idle_ms(),
-                          .cpu_us = cgroup_cpu_us(), .activity = port_activity()};
+                          .cpu_us = cgroup_cpu_us(),
+                          .activity = port_activity()};
     call_reply(call, &guest_status_schema, &status);
 }

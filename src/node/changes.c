@@ -163,8 +163,8 @@ static bool write_run(const PageTarget *target, const PageEntry *first, const ui
                       size_t count, GError **error)
 {
     errno = ENOSPC;
-    return pwrite(target->fd, pages, count * PAGE, (off_t)(target->offset + first->number * PAGE)) ==
-               (ssize_t)(count * PAGE) ||
+    return pwrite(target->fd, pages, count * PAGE,
+                  (off_t)(target->offset + first->number * PAGE)) == (ssize_t)(count * PAGE) ||
            fail_errno(error, "cannot write the guest's memory");
 }
 

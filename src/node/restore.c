@@ -45,7 +45,8 @@ static bool launch_to_load(Vm *vm, int disk, const Snapshot *snapshot, bool back
 {
     const SnapshotRecord *record = &snapshot->record;
     if (!machine_fits(&record->machine, error))
-        return fail_context(error, "the memory of snapshot %s cannot run here, though its disk can boot",
+        return fail_context(error,
+                            "the memory of snapshot %s cannot run here, though its disk can boot",
                             record->info.id);
     vm->record.base = record->base;
     g_strlcpy(vm->record.template, record->template, NAME_SIZE);
@@ -65,9 +66,9 @@ Vm *restore_launch(const Snapshot *snapshot, bool background, GError **error)
     if (disk < 0)
         return NULL;
     const SnapshotRecord *record = &snapshot->record;
-    bool launched = snapshot->devices
-                        ? launch_to_load(vm, disk, snapshot, background, error)
-                        : launch_to_boot(vm, disk, record->machine.resources, record->template, error);
+    bool launched = snapshot->devices ? launch_to_load(vm, disk, snapshot, background, error)
+                                      : launch_to_boot(vm, disk, record->machine.resources,
+                                                       record->template, error);
     return launched ? g_steal_pointer(&vm) : NULL;
 }
 

@@ -1,8 +1,8 @@
 /*
  * A guest saved in a folder; a template is one too. It exists once its `manifest` does.
  *
- * `disk` is a reflink. With memory there are `devices` and either of two forms: a base and layers of
- * changes, which are hard links shared with the snapshots before and after; or `memory`, a flat
+ * `disk` is a reflink. With memory there are `devices` and either of two forms: a base and layers
+ * of changes, which are hard links shared with the snapshots before and after; or `memory`, a flat
  * image. Layers are cheap to write, and to load while they are small. Flattening turns the first
  * form into the second, in place, when they grow large or many. So no snapshot needs another, and
  * loading one takes no longer for there being many.

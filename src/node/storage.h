@@ -34,9 +34,11 @@ typedef struct {
 /* Replaces the file in one step. It is not durable until synced. */
 bool record_save(const char *path, const RecordFormat *format, const void *record, GError **error);
 /* The same, and it is durable; and so are the names that its folder had before. */
-bool record_commit(const char *path, const RecordFormat *format, const void *record, GError **error);
+bool record_commit(const char *path, const RecordFormat *format, const void *record,
+                   GError **error);
 /* The same two with no file. Decoding names the record as `name` in its errors. */
 Bytes record_encode(const RecordFormat *format, const void *record, Buffer *buffer);
-bool record_decode(const RecordFormat *format, Bytes bytes, const char *name, void *record, GError **error);
+bool record_decode(const RecordFormat *format, Bytes bytes, const char *name, void *record,
+                   GError **error);
 /* A record of a later version is STATUS_UNSUPPORTED. */
 bool record_load(const char *path, const RecordFormat *format, void *record, GError **error);

@@ -42,7 +42,8 @@ bool link_call(Link *const *link, const LinkCall *call, Buffer *reply, GError **
 
 static inline Bytes bytes_of_gbytes(GBytes *bytes)
 {
-    return g_bytes_get_size(bytes) ? BYTES(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)) : NO_BYTES;
+    return g_bytes_get_size(bytes) ? BYTES(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes))
+                                   : NO_BYTES;
 }
 
 /* The error that a stream was closed with, as valid text. NULL for STATUS_OK. */
