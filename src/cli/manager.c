@@ -173,8 +173,13 @@ bool manager_stop(const Installation *installation, bool save, GError **error)
     if (!manager_find(installation, &pidfd, error))
         return false;
     bool unsaved = pidfd >= 0 || !installation_has(installation, SAVED_MARKER_FILE);
-    if (save && unsaved)
+    if (save && unsaved) {
+        /* A node that has to start for the save would fail on a wrong setting, and all be lost. */
+        g_autoptr(Config) config = installation_config(installation->dir, error);
+        if (!config)
+            return fail_context(error, "nothing was stopped");
         say("Saving the sandboxes");
+    }
     if (pidfd >= 0) {
         if (!terminate(pidfd, save ? SIGTERM : SIGQUIT, error))
             return false;

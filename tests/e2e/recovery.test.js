@@ -308,6 +308,20 @@ test('a sandbox whose jail is broken comes back with its synced files', async (t
   })
 })
 
+test('`space down` stops nothing while a setting is wrong', async (t) => {
+  const sandbox = await create(t)
+  await note(sandbox, 'a')
+  const file = path.join(own.dir, 'space.conf')
+  const settings = fs.readFileSync(file, 'utf8')
+  fs.writeFileSync(file, `${settings}pool_sise = 1\n`)
+  try {
+    await assert.rejects(own.down(), { stderr: /nothing was stopped.*pool_sise/ })
+  } finally {
+    fs.writeFileSync(file, settings)
+  }
+  await assertNotes(sandbox, 'a')
+})
+
 test('`space down` keeps processes, stops the timeout, and spares the installation beside', async (t) => {
   const sandbox = await create(t)
   const beside = await createSandbox(t)
