@@ -146,13 +146,23 @@ Installation *installation_open(const char *dir, GError **error)
     return installation->listen ? g_steal_pointer(&installation) : fail_missing(dir, error);
 }
 
+/* Storage that the operator has mounted as the object store is not Space's to remove. */
+static bool is_outside_store(const char *dir, const char *name)
+{
+    g_autofree char *path = g_build_filename(dir, name, NULL);
+    struct statx status;
+    return g_str_equal(name, OBJECTS_DIR) &&
+           statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+           (status.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static bool check_unused(const char *dir, GError **error)
 {
     g_autoptr(GDir) listing = g_dir_open(dir, 0, error);
     if (!listing)
         return false;
     for (const char *name; (name = g_dir_read_name(listing));)
-        if (!g_strv_contains(harmless_names, name))
+        if (!g_strv_contains(harmless_names, name) && !is_outside_store(dir, name))
             return fail(error, STATUS_INVALID,
                         "%s is not empty and not a Space installation; choose another --dir", dir);
     return true;
@@ -188,7 +198,7 @@ bool installation_remove(const Installation *installation, GError **error)
     for (const char *name; (name = g_dir_read_name(listing));) {
         g_autofree char *path = installation_path(installation, name);
         if (!g_str_equal(name, RECORD_FILE) && !g_str_equal(name, FILE_SYSTEM_DIR) &&
-            !tree_remove(path, error))
+            !is_outside_store(installation->dir, name) && !tree_remove(path, error))
             return false;
     }
 

@@ -191,7 +191,8 @@ bool machine_stop(const char *dir, bool purge, GError **error)
     if (!manager_stop(installation, !purge, error) ||
         (purge && !(installation_remove(installation, error) && slot_release(installation, error))))
         return false;
-    say(purge ? "Space has stopped, and %s is removed" : "Space has stopped; its data is in %s",
+    say(purge ? "Space has stopped, and its data in %s is removed"
+              : "Space has stopped; its data is in %s",
         installation->dir);
     return true;
 }
