@@ -43,10 +43,11 @@ static void move(Errand *errand)
         failure_from_errno(failure, "cannot move '%s' to '%s'", errand->path, destination);
 }
 
-/* An empty path elsewhere means the default folder; here it is more likely a mistake. */
+/* An empty path elsewhere means the default folder; here it is a likely mistake, as is "dir/..". */
 static void remove_tree(Errand *errand)
 {
-    if (!*errand->given.path || strcmp(errand->path, "/") == 0)
+    if (!*errand->given.path || strcmp(errand->path, "/") == 0 ||
+        strcmp(strrchr(errand->path, '/'), "/..") == 0)
         failure_set(&errand->failure, STATUS_INVALID, "cannot remove '%s'", errand->given.path);
     else
         path_remove(errand->path, &errand->failure);

@@ -126,3 +126,9 @@ sandboxTest('malformed calls are refused', async (sandbox) => {
     assert.deepEqual([response.status, response.json().code], [400, 400])
   assert.equal(await sandbox.files.exists('a'), false)
 })
+
+sandboxTest('the root is not removed under another name', async (sandbox) => {
+  for (const path of ['/', '//', '/.', '/tmp/..', '/tmp/../', '/tmp/../.', '../..'])
+    await refused(sandbox.files.remove(path), 'InvalidArgumentError', /cannot remove/)
+  assert.equal(await sh(sandbox, 'python3 -c "print(1)"'), '1')
+})
