@@ -17,7 +17,7 @@
 #define STACK_SIZE (256 * KIB)
 
 /* These belong to the loop. */
-static List waiting, waiting_urgent;
+static List waiting[JOB_RANK_COUNT];
 static size_t late_count;
 static size_t thread_count = 1;
 static void (*flush_output)(void);
@@ -33,7 +33,7 @@ static Poller finished_signal;
 
 void job_start(Job *job)
 {
-    list_append(job->urgent ? &waiting_urgent : &waiting, &job->link);
+    list_append(&waiting[job->rank], &job->link);
 }
 
 typedef struct {
@@ -129,11 +129,13 @@ static bool ensure_spare(void)
 
 static Job *next_job(void)
 {
-    List *list = waiting_urgent.first ? &waiting_urgent : &waiting;
-    size_t limit = waiting_urgent.first ? JOB_MAX_RUNNING : MAX_LATE;
-    if (!list->first || late_count >= limit || !ensure_spare())
+    static const size_t limits[JOB_RANK_COUNT] = {MAX_LATE, JOB_MAX_RUNNING, SIZE_MAX};
+    JobRank rank = JOB_VITAL;
+    while (rank > JOB_ORDINARY && !waiting[rank].first)
+        rank--;
+    if (!waiting[rank].first || late_count >= limits[rank] || !ensure_spare())
         return NULL;
-    return LIST_HEAD_ITEM(list, Job, link);
+    return LIST_HEAD_ITEM(&waiting[rank], Job, link);
 }
 
 static void run_job(Job *job)

@@ -10,14 +10,23 @@
 
 #include "guest/loop.h"
 
-/* No more jobs than this are ever between the start of `work` and `done`. */
+/* No more jobs than this, apart from vital ones, are ever between the start of `work` and `done`.
+ */
 #define JOB_MAX_RUNNING 64
+
+/* A higher one goes first. */
+typedef enum {
+    JOB_ORDINARY,
+    JOB_URGENT, /* finds a thread even if a dead mount holds all the others */
+    JOB_VITAL,  /* finds one even if urgent jobs hold the rest, as starts do during a freeze */
+    JOB_RANK_COUNT,
+} JobRank;
 
 typedef struct {
     Action work; /* may run beside the loop and other jobs, so it touches only its own data */
     Action done; /* on the loop */
     void *data;
-    bool urgent; /* goes first, and finds a thread even if a dead mount holds all the others */
+    JobRank rank;
     Link link;
 } Job;
 

@@ -180,7 +180,7 @@ static void quiesce_done(void *data)
 void lifecycle_quiesce(Call *call)
 {
     Quiescing *quiescing = NEW(Quiescing);
-    quiescing->job = (Job){quiesce_work, quiesce_done, quiescing, .urgent = true};
+    quiescing->job = (Job){quiesce_work, quiesce_done, quiescing, JOB_VITAL};
     quiescing->call = call;
     if (call->request.quiesce.freeze) {
         if (!cgroup_set_frozen(CGROUP_WORKLOAD, true, &quiescing->failure)) {

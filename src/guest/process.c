@@ -213,7 +213,7 @@ void process_start(Call *call)
         return;
     }
     Start *start = NEW(Start);
-    start->job = (Job){start_work, start_done, start, .urgent = true};
+    start->job = (Job){start_work, start_done, start, JOB_URGENT};
     start->call = call;
     start->defaults = defaults_hold();
     list_append(&starting, &start->link);

@@ -345,3 +345,14 @@ test('pause, connect, fork, timeout and kill in concurrent pairs fit a serial or
     assert(!fs.existsSync(folderOf(one)))
   }
 })
+
+test('checkpoints amid a burst of starts freeze, and each command runs once', async (t) => {
+  const count = 150
+  const sandbox = await space.create(t)
+  const runs = Array.from({ length: count }, (_, i) => sh(sandbox, `echo ${i} >>/dev/shm/ran`))
+  await runs[0]
+  for (let i = 0; i < 3; i++) await space.snapshot(sandbox, 'full')
+  await Promise.all(runs)
+  const counts = await sh(sandbox, 'wc -l </dev/shm/ran; sort -u /dev/shm/ran | wc -l')
+  assert.equal(counts, `${count}\n${count}`)
+})

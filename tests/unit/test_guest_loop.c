@@ -101,7 +101,7 @@ static void test_stuck_jobs_leave_loop_running(void)
         return;
     }
     static Job stuck[STUCK_JOBS];
-    Job urgent = {open_gate, count_finished, .urgent = true};
+    Job urgent = {open_gate, count_finished, .rank = JOB_URGENT};
     Alarm later = {start_job, &urgent};
     loop_init();
     sem_init(&gate, 0, 0);
