@@ -31,6 +31,7 @@ control = declare_dependency(
     'store_tenants.c',
     'table.c',
     'token.c',
+    'uplink.c',
 
     'e2b/address.c',
     'e2b/api_list.c',

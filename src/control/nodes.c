@@ -7,6 +7,7 @@
 #include "base/socket.h"
 #include "base/tls.h"
 #include "control/control.h"
+#include "control/uplink.h"
 
 #define RECONNECT_MS 25
 /* A node puts its own limits on all that it waits for. */
@@ -151,6 +152,7 @@ static void connect_node(void *data)
                  CHANNEL_CALLER, LINK_MAX_STREAMS, &link_handler, node);
     node->survey = g_array_new(FALSE, FALSE, sizeof(NodeSandbox));
     stream_open(link_channel(node->link), &(StreamRequest){NODE_REPORT}, &report_handler, node);
+    uplink_serve(link_channel(node->link), node->view.id);
 }
 
 bool nodes_start(const NodesHandler *nodes_handler, GError **error)

@@ -11,8 +11,10 @@
 #include "base/loop.h"
 #include "base/socket.h"
 #include "gateway/ingress.h"
+#include "gateway/uplink.h"
 #include "wire/guest.h"
 #include "wire/manager.h"
+#include "wire/node.h"
 
 static Link *bridge, *node;
 static Ingress *ingress;
@@ -22,11 +24,19 @@ static void on_node_lost(const GError *error, void *unused)
     g_clear_pointer(&node, link_free);
 }
 
+static void on_node_request(Stream *stream, const StreamRequest *request, void *unused)
+{
+    if (request->op == GATEWAY_UPLINK)
+        uplink_accept(stream);
+    else
+        ingress_serve(stream, request, ingress);
+}
+
 static void on_node_connected(int fd, void *unused)
 {
-    static const LinkHandler handler = {ingress_serve, on_node_lost};
+    static const LinkHandler handler = {on_node_request, on_node_lost};
     link_free(node);
-    node = link_new(socket_transport_new(fd), CHANNEL_CALLEE, GUEST_MAX_STREAMS, &handler, ingress);
+    node = link_new(socket_transport_new(fd), CHANNEL_CALLEE, GUEST_MAX_STREAMS, &handler, NULL);
 }
 
 static void on_bridge_lost(const GError *error, void *unused)

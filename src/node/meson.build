@@ -40,6 +40,7 @@ node = declare_dependency(
     'template.c',
     'thin.c',
     'transfer.c',
+    'uplink.c',
     'vm.c',
     'vmm_qemu.c',
     dependencies: node_libraries),

@@ -12,6 +12,7 @@
 #include "node/pool.h"
 #include "node/report.h"
 #include "node/sandbox.h"
+#include "node/uplink.h"
 
 /* Requests that wait for a worker. */
 #define MAX_BACKLOG 8192
@@ -174,6 +175,9 @@ static bool dispatch(Task *task, GError **error)
     switch (task->outer.op) {
     case NODE_REPORT:
         report_subscribe(task->stream);
+        return true;
+    case NODE_UPLINK:
+        uplink_accept(task->stream);
         return true;
     case NODE_POOL:
         return start_task(task, resize_pool, error);

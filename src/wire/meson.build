@@ -4,9 +4,12 @@ wire_portable = files('channel.c', 'execution.c', 'frame.c', 'guest.c', 'message
 wire = declare_dependency(
   link_with: static_library('wire', wire_portable,
     'capability.c',
+    'egress.c',
     'link.c',
     'manager.c',
     'node.c',
+    'tunnel.c',
+    'uplink.c',
     dependencies: base),
   dependencies: base)
 

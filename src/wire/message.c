@@ -158,3 +158,23 @@ bool message_decode(const Schema *schema, Bytes bytes, void *message)
     }
     return bytes.size == 0;
 }
+
+Bytes message_list_add(const Schema *schema, const void *message, Buffer *list)
+{
+    auto_buffer Buffer buffer = {0};
+    Bytes item = message_encode(schema, message, &buffer);
+    put_varint(list, item.size);
+    buffer_append(list, item);
+    return buffer_bytes(list);
+}
+
+bool message_list_next(const Schema *schema, Bytes *rest, void *message)
+{
+    Bytes after = *rest;
+    uint64_t size;
+    if (!take_varint(&after, &size) || size > after.size ||
+        !message_decode(schema, BYTES(after.data, size), message))
+        return false;
+    *rest = BYTES(after.data + size, after.size - size);
+    return true;
+}

@@ -74,3 +74,8 @@ Bytes message_encode(const Schema *schema, const void *message, Buffer *buffer);
 /* The result's pointers borrow from `bytes`. */
 __attribute__((warn_unused_result)) bool message_decode(const Schema *schema, Bytes bytes,
                                                         void *message);
+
+/* A list of messages, each after its length, fits a Bytes field. Returns all that `list` holds. */
+Bytes message_list_add(const Schema *schema, const void *message, Buffer *list);
+/* Takes the first off `rest`. False at the end, or at a fault, which leaves `rest` not empty. */
+bool message_list_next(const Schema *schema, Bytes *rest, void *message);

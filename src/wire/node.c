@@ -9,7 +9,8 @@ DEFINE_SCHEMA(node_request_schema, NodeRequest, FIELD(NodeRequest, sandbox),
 DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template), FIELD(NodeStart, snapshot),
               FIELD(NodeStart, boot), FIELD(NodeStart, rollback), FIELD(NodeStart, head),
               FIELD(NodeStart, copies), RESOURCES_FIELDS(NodeStart, resources),
-              SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment));
+              SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment),
+              FIELD(NodeStart, egress));
 
 DEFINE_SCHEMA(node_outcome_schema, NodeOutcome, FIELD(NodeOutcome, booted),
               FIELD(NodeOutcome, kept), FIELD(NodeOutcome, memory_ms));

@@ -28,8 +28,11 @@ typedef enum {
     NODE_LIST_SNAPSHOTS, /* < NODE_TAG_SNAPSHOT SnapshotInfo..., newest first */
     NODE_DELETE_SNAPSHOT, /* NodeDelete */
 
+    NODE_UPLINK = 32, /* with no NodeRequest; a tunnel for uplink.h */
+
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
     GATEWAY_ASSIGN = 64, /* GatewayAssignment; a gateway serves one execution for life */
+    GATEWAY_UPLINK,      /* a tunnel for uplink.h */
 } NodeOp;
 
 typedef enum {
@@ -76,6 +79,7 @@ typedef struct {
     Resources resources;
     Schedule schedule;
     TextList environment;
+    Bytes egress; /* an EgressPolicy */
 } NodeStart;
 
 typedef struct {

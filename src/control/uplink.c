@@ -1,0 +1,113 @@
+#include "control/uplink.h"
+
+#include <openssl/crypto.h>
+
+#include "base/error.h"
+#include "wire/tunnel.h"
+
+#define THREADS 16
+
+static const struct {
+    UplinkHandler *handle;
+    bool even_ended; /* also for an execution that is over */
+} ops[UINT8_MAX + 1] = {
+    [0] = {NULL},
+};
+
+typedef struct {
+    Link *link;
+    const char *node;
+} Uplink;
+
+typedef struct {
+    Stream *stream; /* NULL once the caller has gone */
+    const char *node;
+    uint8_t op;
+    GBytes *payload;
+    Buffer reply;
+    GError *error;
+} Task;
+
+/* A guest already runs while the step that starts it is still on record. */
+static bool is_current(const Sandbox *sandbox, const Execution *execution)
+{
+    Execution next = sandbox->execution;
+    next.generation++;
+    next.activation = sandbox->attempt;
+    return sandbox->state != STATE_DELETED &&
+           (execution_equal(execution, &sandbox->execution) ||
+            (state_is_step(sandbox->state) && execution_equal(execution, &next)));
+}
+
+static bool answer(Task *task, GError **error)
+{
+    UplinkRequest request;
+    if (!ops[task->op].handle ||
+        !message_decode(&uplink_request_schema, bytes_of_gbytes(task->payload), &request))
+        return fail(error, STATUS_UNSUPPORTED, "the control plane cannot read request %u",
+                    task->op);
+    g_autoptr(Sandbox) sandbox = store_get(request.execution.sandbox, error);
+    if (!sandbox)
+        return false;
+    if (!g_str_equal(request.execution.node, task->node) ||
+        !(ops[task->op].even_ended || is_current(sandbox, &request.execution)))
+        return fail(error, STATUS_DENY, "this execution of the sandbox has been replaced");
+    return ops[task->op].handle(sandbox, request.body, &task->reply, error);
+}
+
+static void run_task(void *data)
+{
+    Task *task = data;
+    answer(task, &task->error);
+}
+
+static void finish_task(void *data)
+{
+    g_autofree Task *task = data;
+    if (task->stream && task->error)
+        stream_finish(task->stream, task->error);
+    else if (task->stream)
+        stream_close(task->stream, STATUS_OK, buffer_bytes(&task->reply));
+    if (task->reply.memory)
+        OPENSSL_cleanse(task->reply.memory, task->reply.end);
+    buffer_clear(&task->reply);
+    g_bytes_unref(task->payload);
+    g_clear_error(&task->error);
+}
+
+static void on_caller_gone(Status status, Bytes payload, void *data)
+{
+    Task *task = data;
+    task->stream = NULL;
+}
+
+static void on_request(Stream *stream, const StreamRequest *request, void *data)
+{
+    static const StreamHandler handler = {.closed = on_caller_gone};
+    static Workers *workers;
+    if (!workers)
+        workers = workers_new(THREADS);
+
+    Uplink *uplink = data;
+    Task *task = g_new(Task, 1);
+    *task = (Task){stream, uplink->node, request->op,
+                   g_bytes_new(request->payload.data, request->payload.size)};
+    stream_set_handler(stream, &handler, task);
+    workers_run(workers, run_task, finish_task, task);
+}
+
+static void on_lost(const GError *error, void *data)
+{
+    g_autofree Uplink *uplink = data;
+    link_free(uplink->link);
+}
+
+void uplink_serve(Channel *channel, const char *node)
+{
+    static const LinkHandler handler = {on_request, on_lost};
+    Uplink *uplink = g_new(Uplink, 1);
+    uplink->node = node;
+    uplink->link = tunnel_open(channel, NODE_UPLINK, CHANNEL_CALLEE, &handler, uplink);
+    if (!uplink->link)
+        g_free(uplink);
+}

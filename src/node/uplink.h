@@ -1,0 +1,15 @@
+/* The node's part in wire/uplink.h. */
+#pragma once
+
+#include "wire/link.h"
+#include "wire/uplink.h"
+
+/* On the loop: takes a control plane's NODE_UPLINK. */
+void uplink_accept(Stream *stream);
+
+/* On the loop: passes on what the execution's gateway asks, for as long as the channel lasts. */
+void uplink_serve_gateway(Channel *gateway, const Execution *execution);
+
+/* On a worker. `body` is the op's own request, and the reply is appended. */
+bool uplink_call(UplinkOp op, const Execution *execution, Bytes body, Buffer *reply,
+                 GError **error);

@@ -1,0 +1,29 @@
+/*
+ * What is asked of the control plane on behalf of an execution. Its gateway asks its node, with the
+ * bare request; the node vouches for who is asking, and passes it on as an UplinkRequest. Each hop
+ * is a tunnel. Each op is one request and one reply, and may be repeated.
+ */
+#pragma once
+
+#include "wire/execution.h"
+
+/* How long a request waits for a node or a control plane that is restarting. */
+#define UPLINK_WAIT_MS 15000
+#define UPLINK_TIMEOUT_MS 60000
+
+typedef enum {
+    /* A gateway's; see egress.h. */
+    UPLINK_AUDIT = 1,   /* a list of AuditEntry */
+    UPLINK_CERTIFICATE, /* EgressTarget; reply LeafIdentity */
+    UPLINK_CREDENTIALS, /* EgressTarget; reply a list of Injection */
+
+    /* From here on they are the node's own. */
+    UPLINK_FIRST_OF_NODE = 32,
+} UplinkOp;
+
+typedef struct {
+    Execution execution;
+    Bytes body;
+} UplinkRequest;
+
+extern const Schema uplink_request_schema;
