@@ -16,10 +16,15 @@ const SHARED_CONFIG = '[node]\npool_size = 2\n'
 const here = import.meta.dirname
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { name: { type: 'string' }, minutes: { type: 'string', default: '20' } },
+  options: {
+    name: { type: 'string' },
+    minutes: { type: 'string', default: '30' },
+    wide: { type: 'boolean' },
+  },
 })
-const allFiles = fs.readdirSync(here).filter((name) => name.endsWith('.test.js'))
-const files = positionals.length > 0 ? positionals : allFiles.map((name) => `${here}/${name}`)
+const suite = values.wide ? `${here}/wide` : here
+const allFiles = fs.readdirSync(suite).filter((name) => name.endsWith('.test.js'))
+const files = positionals.length > 0 ? positionals : allFiles.map((name) => `${suite}/${name}`)
 
 const counts = { passed: 0, failed: 0 }
 const stop = new AbortController()
