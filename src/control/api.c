@@ -50,7 +50,8 @@ void api_note_created(ApiCall *call, const char *sandbox)
 
 static void free_job(Job *job)
 {
-    g_free(job->call.name);
+    for (size_t i = 0; i < API_MAX_NAMES; i++)
+        g_free(job->call.names[i]);
     g_clear_pointer(&job->call.query, query_free);
     json_decref(job->call.body);
     json_decref(job->call.response);
@@ -135,16 +136,29 @@ static void on_body(HttpExchange *exchange, Bytes body, const GError *error, voi
         e2b_refuse(exchange, 429, "too many requests are under way");
 }
 
-/* Sets `*name` and `*end` around what stands for the `*`. */
-static bool path_matches(const char *pattern, const char *path, const char **name, const char **end)
+/* Each `*` stands for one segment, whose start goes into `names`. */
+static bool path_matches(const char *pattern, const char *path, const char **names)
 {
-    size_t fixed = strcspn(pattern, "*");
-    *name = *end = path;
-    if (!pattern[fixed] || strncmp(pattern, path, fixed) != 0)
-        return g_str_equal(pattern, path);
-    *name = path + fixed;
-    *end = *name + strcspn(*name, "/");
-    return *end > *name && g_str_equal(pattern + fixed + 1, *end);
+    for (; *pattern; pattern++) {
+        size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
+        if (length == 0)
+            return false;
+        if (*pattern == '*')
+            *names++ = path;
+        path += length;
+    }
+    return !*path;
+}
+
+static bool decode_names(ApiCall *call, const char *const *names)
+{
+    for (size_t i = 0; i < API_MAX_NAMES; i++) {
+        const char *name = names[i] ? names[i] : "";
+        call->names[i] = g_uri_unescape_segment(name, name + strcspn(name, "/"), NULL);
+        if (!call->names[i])
+            return false;
+    }
+    return true;
 }
 
 /* Returns the HTTP status of a refusal, or 0. */
@@ -154,16 +168,15 @@ static unsigned find_endpoint(Job *job, const Endpoint *const *tables)
     unsigned refusal = strstr(job->call.query->path, "/sandboxes/") ? 501 : 404;
     for (; *tables; tables++) {
         for (const Endpoint *endpoint = *tables; endpoint->path; endpoint++) {
-            const char *name, *end;
-            if (!path_matches(endpoint->path, job->call.query->path, &name, &end))
+            const char *names[API_MAX_NAMES] = {NULL};
+            if (!path_matches(endpoint->path, job->call.query->path, names))
                 continue;
             refusal = 405;
             if (!g_str_equal(endpoint->method, job->call.head->method))
                 continue;
             job->endpoint = endpoint;
             job->call.status = endpoint->status;
-            job->call.name = g_uri_unescape_segment(name, end, NULL);
-            return job->call.name ? 0 : 400;
+            return decode_names(&job->call, names) ? 0 : 400;
         }
     }
     return refusal;

@@ -5,10 +5,16 @@
 #include "http/query.h"
 #include "wire/execution.h"
 
+#define API_MAX_NAMES 3
+
 typedef struct {
     char tenant[NAME_SIZE]; /* empty on the admin socket */
     const HttpHead *head;
-    char *name; /* the part of the path that stands for the endpoint's `*`, decoded */
+    /* The parts of the path that stand for the endpoint's `*`s, decoded. The rest are empty. */
+    union {
+        char *names[API_MAX_NAMES];
+        char *name; /* the first */
+    };
     Query *query;
     json_t *body; /* an object */
 
@@ -29,7 +35,7 @@ typedef enum {
 
 typedef struct {
     const char *method;
-    const char *path; /* one segment may be `*` */
+    const char *path; /* up to API_MAX_NAMES segments may be `*` */
     bool (*handle)(ApiCall *call, GError **error);
     unsigned status;
     ApiWait waits;
