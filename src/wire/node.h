@@ -6,6 +6,13 @@
 
 #include "wire/capability.h"
 
+/* The template that each node makes for itself. */
+#define BASE_TEMPLATE "base"
+/* Every tenant may use this one's templates. The IDs of their versions start with its name. */
+#define SHARED_TENANT "shared"
+/* The size of the empty file system, before it has grown. */
+#define BLANK_DISK_MIB 1024
+
 typedef enum {
     /*
      * < NODE_TAG_SANDBOX for all that the node holds, NODE_TAG_TEMPLATE for each template, and
