@@ -21,6 +21,8 @@ typedef struct {
     Workers *guest_queries;
     /* For work that waits on object storage. */
     Workers *transfers;
+    /* For work that waits there on a few pieces of blobs at most. */
+    Workers *blobs;
 } Control;
 
 extern Control control;

@@ -16,6 +16,7 @@
 #include "control/guest_call.h"
 #include "control/nodes.h"
 #include "control/reconciler.h"
+#include "control/sweeper.h"
 #include "control/token.h"
 #include "http/server.h"
 
@@ -23,6 +24,7 @@
 #define OPERATION_THREADS 32
 #define GUEST_QUERY_THREADS 8
 #define TRANSFER_THREADS 4
+#define BLOB_THREADS 16
 
 Control control;
 
@@ -76,6 +78,7 @@ static bool start(GError **error)
     control.operations = workers_new(OPERATION_THREADS);
     control.guest_queries = workers_new(GUEST_QUERY_THREADS);
     control.transfers = workers_new(TRANSFER_THREADS);
+    control.blobs = workers_new(BLOB_THREADS);
     control.config = config_load(CONFIG_FILE, error);
     if (!control.config || !read_own_address(error))
         return false;
@@ -92,6 +95,7 @@ int main(void)
     g_autoptr(GError) error = NULL;
     if (!start(&error))
         return log_fatal(error);
+    sweeper_start();
     loop_on_signal(SIGTERM, on_terminate, NULL);
     loop_run();
     return EXIT_SUCCESS;

@@ -43,5 +43,10 @@ const char *const migrations[] = {
     "CREATE TABLE policies ("
     "  tenant TEXT NOT NULL REFERENCES tenants, template TEXT NOT NULL, settings TEXT NOT NULL,"
     "  PRIMARY KEY (tenant, template))",
+
+    "CREATE TABLE blob_expiries ("
+    "  tenant TEXT NOT NULL, name TEXT NOT NULL, piece BIGINT NOT NULL, due_ms BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, name, piece));"
+    "CREATE INDEX blob_expiries_due ON blob_expiries (due_ms)",
     NULL,
 };

@@ -245,6 +245,11 @@ bool nodes_call(const Sandbox *sandbox, const NodeCall *call, GError **error)
             fail(error, STATUS_DISCONNECTED, "this release cannot read the node's reply"));
 }
 
+bool nodes_call_any(const LinkCall *call, Buffer *reply, GError **error)
+{
+    return call_node(NULL, call, reply, error);
+}
+
 bool nodes_resize_pool(const char *id, uint32_t size, GError **error)
 {
     return call_node(id,

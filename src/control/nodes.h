@@ -48,4 +48,6 @@ typedef struct {
  * STATUS_DISCONNECTED means that the node may have done it all the same.
  */
 bool nodes_call(const Sandbox *sandbox, const NodeCall *call, GError **error);
+/* The same for a request that is about no sandbox, and that any node can answer. */
+bool nodes_call_any(const LinkCall *call, Buffer *reply, GError **error);
 bool nodes_resize_pool(const char *id, uint32_t size, GError **error);

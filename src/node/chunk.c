@@ -1,18 +1,16 @@
 #include "node/chunk.h"
 
-#include <zstd.h>
-
 #include "base/error.h"
 #include "base/workers.h"
 #include "node/archive_layout.h"
 #include "node/objects.h"
+#include "node/packing.h"
 
-#define COMPRESSION_LEVEL 1
 #define NAME_LENGTH (2 * (size_t)DIGEST_SIZE)
 
 G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN && sizeof(Chunk) == DIGEST_SIZE + 8);
 
-static const SealedFormat format = {{'S', 'P', 'C', 'H'}, 1, ZSTD_COMPRESSBOUND(CHUNK_MAX_SIZE)};
+static const SealedFormat format = {{'S', 'P', 'C', 'H'}, 1, PACKED_MAX_SIZE(CHUNK_MAX_SIZE)};
 static const char hex_digits[] = "0123456789abcdef";
 
 /* The keys of chunks that failed to load. They are never removed for it: the fault may pass. */
@@ -59,12 +57,9 @@ bool chunk_parse_name(const char *name, Chunk *chunk)
 static bool upload(const Keyring *keyring, const char *key, Bytes contents, Buffer *object,
                    GError **error)
 {
-    size_t capacity = ZSTD_compressBound(contents.size);
-    g_autofree uint8_t *packed = g_malloc(capacity);
-    size_t size = ZSTD_compress(packed, capacity, contents.data, contents.size, COMPRESSION_LEVEL);
-    if (ZSTD_isError(size))
-        return fail(error, STATUS_INTERNAL, "cannot compress a chunk: %s", ZSTD_getErrorName(size));
-    return sealed_make(&format, &keyring->sealing, key, BYTES(packed, size), object, error) &&
+    auto_buffer Buffer packed = {0};
+    return packing_pack(contents, &packed, error) &&
+           sealed_make(&format, &keyring->sealing, key, buffer_bytes(&packed), object, error) &&
            objects_put(key, buffer_bytes(object), OBJECT_BATCHED, error);
 }
 
@@ -95,16 +90,6 @@ bool chunks_settle(const char *tenant, GError **error)
     return objects_settle(prefix, error);
 }
 
-static bool decompress(Bytes packed, Buffer *contents)
-{
-    unsigned long long size = ZSTD_getFrameContentSize(packed.data, packed.size);
-    if (size > CHUNK_MAX_SIZE ||
-        ZSTD_decompress(buffer_reserve(contents, size), size, packed.data, packed.size) != size)
-        return false;
-    buffer_commit(contents, size);
-    return true;
-}
-
 bool chunk_load(const Keyring *keyring, const Chunk *chunk, Buffer *contents, GError **error)
 {
     g_autofree char *key = chunk_key(keyring->tenant, chunk);
@@ -112,7 +97,7 @@ bool chunk_load(const Keyring *keyring, const Chunk *chunk, Buffer *contents, GE
     g_autoptr(GError) failure = NULL;
     Bytes packed;
     if (sealed_get(&format, &keyring->sealing, key, &object, &packed, &failure))
-        return decompress(packed, contents) || sealed_fail_damaged(error, key);
+        return packing_unpack(packed, CHUNK_MAX_SIZE, contents) || sealed_fail_damaged(error, key);
 
     set_suspect(key, true);
     if (error_status(failure) == STATUS_NOT_FOUND)

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/socket.h"
 #include "base/tls.h"
+#include "node/blob.h"
 #include "node/guest.h"
 #include "node/lifecycle.h"
 #include "node/node.h"
@@ -150,6 +151,11 @@ static bool resize_pool(Task *task, GError **error)
     return true;
 }
 
+static bool run_blob(Task *task, GError **error)
+{
+    return blob_serve(task->outer.op, task->outer.payload, &task->answer.reply, error);
+}
+
 static bool authorise(Task *task, GError **error)
 {
     NodeRequest *request = &task->request;
@@ -181,6 +187,10 @@ static bool dispatch(Task *task, GError **error)
         return true;
     case NODE_POOL:
         return start_task(task, resize_pool, error);
+    case NODE_BLOB_PUT:
+    case NODE_BLOB_GET:
+    case NODE_BLOB_REMOVE:
+        return start_task(task, run_blob, error);
     case NODE_RELAY:
         return authorise(task, error) && relay(task, true, error);
     default:

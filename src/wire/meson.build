@@ -3,6 +3,7 @@ wire_portable = files('channel.c', 'execution.c', 'frame.c', 'guest.c', 'message
 
 wire = declare_dependency(
   link_with: static_library('wire', wire_portable,
+    'blob.c',
     'capability.c',
     'egress.c',
     'link.c',

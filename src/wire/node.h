@@ -37,6 +37,11 @@ typedef enum {
 
     NODE_UPLINK = 32, /* with no NodeRequest; a tunnel for uplink.h */
 
+    /* With a BlobRequest, and no NodeRequest around it. */
+    NODE_BLOB_PUT = 40,
+    NODE_BLOB_GET, /* reply the piece's contents */
+    NODE_BLOB_REMOVE,
+
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
     GATEWAY_ASSIGN = 64, /* GatewayAssignment; a gateway serves one execution for life */
     GATEWAY_UPLINK,      /* a tunnel for uplink.h */
