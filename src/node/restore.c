@@ -50,7 +50,7 @@ static bool launch_to_load(Vm *vm, int disk, const Snapshot *snapshot, bool back
                             record->info.id);
     vm->record.base = record->base;
     g_strlcpy(vm->record.template, record->template, NAME_SIZE);
-    if (record->base != BASE_TEMPLATE || record->layers > 0)
+    if (record->base != BASE_OF_TEMPLATE || record->layers > 0)
         vm->checkpoint = g_strdup(snapshot->dir);
     VmLaunch launch = {record->machine, snapshot->memory, disk, .background = background};
     return keep_base(vm, snapshot, error) && vm_launch(vm, &launch, error);

@@ -100,7 +100,7 @@ static int open_base(const Snapshot *snapshot, GError **error)
     g_autofree char *template = g_build_filename(TEMPLATES_DIR, record->template, NULL);
     if (record->base == BASE_BLANK)
         return snapshot_open_blank(&record->machine, error);
-    if (record->base == BASE_TEMPLATE)
+    if (record->base == BASE_OF_TEMPLATE)
         return open_part(template, SNAPSHOT_MEMORY, error);
     return open_part(snapshot->dir, BASE_FILE, error);
 }
@@ -112,7 +112,7 @@ static bool open_memory(Snapshot *snapshot, GError **error)
     g_ptr_array_set_size(snapshot->layers, 0);
     bool flat = has_part(snapshot->dir, SNAPSHOT_MEMORY);
     if (flat) {
-        record->base = g_str_equal(record->info.id, record->template) ? BASE_TEMPLATE : BASE_OWN;
+        record->base = g_str_equal(record->info.id, record->template) ? BASE_OF_TEMPLATE : BASE_OWN;
         record->layers = 0;
     }
     snapshot->memory =

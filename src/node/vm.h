@@ -12,7 +12,7 @@
 /* What a guest's memory is a change of. Stored: only append. */
 typedef enum {
     BASE_BLANK,
-    BASE_TEMPLATE,
+    BASE_OF_TEMPLATE,
     BASE_OWN, /* the file BASE_FILE, in the folder of the jail or the snapshot */
 } MemoryBase;
 
