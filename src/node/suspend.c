@@ -14,7 +14,7 @@ static bool leave_node(Sandbox *sandbox, GError **error)
     char name[17];
     random_name(name, sizeof name - 1);
     g_autofree char *discarded = g_build_filename(JAILS_DIR, name, NULL);
-    if (!sandbox_end_vm(sandbox, false, error) ||
+    if (!sandbox_end_vm(sandbox, true, error) ||
         !catalog_move_folder(sandbox->record.execution.sandbox, discarded, error))
         return false;
     registry_remove(sandbox->record.execution.sandbox);
