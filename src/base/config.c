@@ -3,6 +3,8 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "base/proxy.h"
+#include "base/reach.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -51,6 +53,17 @@ static const Setting settings[] = {
      "With less memory available, nothing starts; below twice this, paused sandboxes are "
      "suspended."},
     {"node", NUMBER(reserve_disk_mib, 128, 1073741824), "512", "The same for free disk space."},
+
+    {"network", TEXT(allow_private), "",
+     "Private or local addresses that sandboxes may reach, such as 10.1.0.0/16, 127.0.0.1:5000."},
+    {"network", TEXT(name_servers), "", "ADDRESS[:PORT] of each; empty takes those of the host."},
+    {"network", TEXT(proxy), "", "http:// or socks5:// URL of a proxy for all that goes out."},
+    {"network", TEXT(no_proxy), "", "Names, addresses and CIDRs that are reached without it."},
+    {"network", FLAG(proxy_resolves), "false",
+     "Leave names to the proxy, where the name servers know no outside ones."},
+    {"network", TEXT(authorities), "", "PEM file of private certificate authorities to trust."},
+    {"network", NUMBER(mib_per_second, 1, 1048576), "1024", "Bandwidth of a sandbox, each way."},
+    {"network", NUMBER(max_connections, 1, 16384), "1024", "Open connections of a sandbox."},
 };
 
 static bool apply(Config *config, const Setting *setting, const char *value, GError **error)
@@ -90,6 +103,27 @@ static const Setting *find_setting(const char *section, const char *key)
     return NULL;
 }
 
+static bool check_name_servers(const char *list, GError **error)
+{
+    g_auto(GStrv) servers = host_split_list(list);
+    for (char **server = servers; *server; server++) {
+        g_autofree char *host = host_split_port(*server, &(uint16_t){0});
+        if (!host || !ip_parse(host, &(Ip){0}))
+            return fail(error, STATUS_INVALID, "name_servers: \"%s\" is not an address", *server);
+    }
+    return true;
+}
+
+static bool check_network(const Config *config, GError **error)
+{
+    if (!reach_check_opened(config->allow_private, error))
+        return fail_context(error, "allow_private");
+    if (config->proxy_resolves && !*config->proxy)
+        return fail(error, STATUS_INVALID, "proxy_resolves needs a proxy");
+    return check_name_servers(config->name_servers, error) &&
+           (!*config->proxy || proxy_parse(config->proxy, &(Proxy){0}, error));
+}
+
 static bool apply_text(Config *config, char *text, size_t size, GError **error)
 {
     if (!g_utf8_validate_len(text, size, NULL))
@@ -123,7 +157,7 @@ static bool apply_text(Config *config, char *text, size_t size, GError **error)
     if (!g_regex_match_simple("^[a-z0-9-]+(\\.[a-z0-9-]+)+$", config->domain, 0, 0))
         return fail(error, STATUS_INVALID, "domain must be a name such as example.com, not \"%s\"",
                     config->domain);
-    return true;
+    return check_network(config, error);
 }
 
 Config *config_load(const char *path, GError **error)

@@ -21,6 +21,14 @@ typedef struct {
     unsigned max_sandboxes;
     unsigned memory_overcommit, cpu_overcommit;
     unsigned reserve_memory_mib, reserve_disk_mib;
+
+    /* [network] */
+    char *allow_private; /* for reach_permits() */
+    char *name_servers;
+    char *proxy, *no_proxy;
+    bool proxy_resolves;
+    char *authorities; /* the services read UPSTREAM_AUTHORITIES_FILE instead */
+    unsigned mib_per_second, max_connections;
 } Config;
 
 /* A missing file gives the defaults. An unknown or wrong setting is an error that names it. */

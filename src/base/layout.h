@@ -19,8 +19,10 @@
 #define LOG_FILE "space.log"
 #define MANAGER_LOCK_FILE "nodemgr.lock" /* the node manager holds an F_SETLK write lock on it */
 #define PUBLIC_AUTHORITY_FILE "authority.pem" /* of the public listener's generated certificate */
-#define LINK_AUTHORITY_FILE "link-authority.pem"    /* of both ends of the node protocol */
-#define CAPABILITY_PUBLIC_KEY_FILE "capability.pub" /* Ed25519, PEM */
+#define LINK_AUTHORITY_FILE "link-authority.pem"             /* of both ends of the node protocol */
+#define CAPABILITY_PUBLIC_KEY_FILE "capability.pub"          /* Ed25519, PEM */
+#define PRIVATE_AUTHORITIES_FILE "private-authorities.pem"   /* the operator's; may be empty */
+#define UPSTREAM_AUTHORITIES_FILE "upstream-authorities.pem" /* those, and the system's */
 
 /* Owned by root, and of no use to the services. */
 #define RECORD_FILE "installation"

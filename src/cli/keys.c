@@ -159,14 +159,44 @@ static bool ensure_public_authority(const Installation *installation, const char
 }
 
 /* SSL_CERT_FILE replaces the system's authorities, so the file must hold them too. */
-static bool write_bundle(const Installation *installation, GError **error)
+static bool write_bundle(const Installation *installation, const char *from, const char *to,
+                         GError **error)
 {
-    g_autofree char *ours = read_text(installation, PUBLIC_AUTHORITY_FILE, error);
+    g_autofree char *ours = read_text(installation, from, error);
     g_autofree char *system = NULL;
     if (!ours || !g_file_get_contents(SYSTEM_AUTHORITIES, &system, NULL, error))
         return false;
     g_autofree char *bundle = g_strconcat(ours, system, NULL);
-    return save_public(installation, AUTHORITY_BUNDLE_FILE, bytes_of_text(bundle), error);
+    return save_public(installation, to, bytes_of_text(bundle), error);
+}
+
+/* Written afresh from what was parsed, so that a key in the same file goes nowhere. */
+static bool read_certificates(const char *path, BIO *pem, GError **error)
+{
+    g_autofree char *text = NULL;
+    if (!g_file_get_contents(path, &text, NULL, error))
+        return false;
+    g_autoptr(BIO) file = BIO_new_mem_buf(text, -1);
+    for (const char *rest = text; (rest = strstr(rest, "BEGIN " PEM_STRING_X509)); rest++) {
+        g_autoptr(X509) certificate = PEM_read_bio_X509(file, NULL, NULL, NULL);
+        if (!certificate || !PEM_write_bio_X509(pem, certificate))
+            return fail_openssl(error, "%s holds a damaged certificate", path);
+    }
+    return BIO_pending(pem) > 0 ||
+           fail(error, STATUS_INVALID, "%s holds no certificate in PEM form", path);
+}
+
+static bool write_upstream_authorities(const Installation *installation, const Config *config,
+                                       GError **error)
+{
+    g_autoptr(BIO) pem = BIO_new(BIO_s_mem());
+    if (*config->authorities && !read_certificates(config->authorities, pem, error))
+        return fail_context(error, "the setting authorities");
+    char *private;
+    BIO_write(pem, "", 1);
+    BIO_get_mem_data(pem, &private);
+    return save_public(installation, PRIVATE_AUTHORITIES_FILE, bytes_of_text(private), error) &&
+           write_bundle(installation, PRIVATE_AUTHORITIES_FILE, UPSTREAM_AUTHORITIES_FILE, error);
 }
 
 bool keys_ensure(const Installation *installation, const Config *config, const Address *address,
@@ -177,5 +207,7 @@ bool keys_ensure(const Installation *installation, const Config *config, const A
         names[G_N_ELEMENTS(names) - 2] = address->host;
     return ensure_storage_key(installation, error) && ensure_token_key(installation, error) &&
            ensure_capability_key(installation, error) && ensure_link(installation, error) &&
-           ensure_public_authority(installation, names, error) && write_bundle(installation, error);
+           ensure_public_authority(installation, names, error) &&
+           write_bundle(installation, PUBLIC_AUTHORITY_FILE, AUTHORITY_BUNDLE_FILE, error) &&
+           write_upstream_authorities(installation, config, error);
 }

@@ -9,6 +9,11 @@ DEFINE_SCHEMA(egress_policy_schema, EgressPolicy, FIELD(EgressPolicy, revision),
               FIELD(EgressPolicy, intercepted), FIELD(EgressPolicy, proxy),
               FIELD(EgressPolicy, kib_per_second), FIELD(EgressPolicy, max_connections));
 
+DEFINE_SCHEMA(egress_settings_schema, EgressSettings, FIELD(EgressSettings, allow_private),
+              FIELD(EgressSettings, name_servers), FIELD(EgressSettings, proxy),
+              FIELD(EgressSettings, no_proxy), FIELD(EgressSettings, proxy_resolves),
+              FIELD(EgressSettings, kib_per_second), FIELD(EgressSettings, max_connections));
+
 DEFINE_SCHEMA(egress_target_schema, EgressTarget, FIELD(EgressTarget, host),
               FIELD(EgressTarget, port), FIELD(EgressTarget, method), FIELD(EgressTarget, path));
 

@@ -33,6 +33,13 @@ typedef struct {
     uint32_t kib_per_second, max_connections; /* 0 leaves each to the operator */
 } EgressPolicy;
 
+/* The operator's [network] settings, with the host's name servers where it names none. */
+typedef struct {
+    const char *allow_private, *name_servers, *proxy, *no_proxy;
+    bool proxy_resolves;
+    uint32_t kib_per_second, max_connections;
+} EgressSettings;
+
 /* A verified TLS connection, and for UPLINK_CREDENTIALS the request that is about to go into it. */
 typedef struct {
     const char *host;
@@ -74,5 +81,5 @@ typedef struct {
     uint32_t repeats;          /* further ones just like it, which have no entry of their own */
 } AuditEntry;
 
-extern const Schema egress_rule_schema, egress_policy_schema, egress_target_schema,
-    leaf_identity_schema, injection_schema, audit_entry_schema;
+extern const Schema egress_rule_schema, egress_policy_schema, egress_settings_schema,
+    egress_target_schema, leaf_identity_schema, injection_schema, audit_entry_schema;

@@ -6,6 +6,7 @@ wire = declare_dependency(
     'blob.c',
     'capability.c',
     'egress.c',
+    'egress_rules.c',
     'link.c',
     'manager.c',
     'node.c',

@@ -16,6 +16,7 @@ typedef enum {
     UPLINK_AUDIT = 1,   /* a list of AuditEntry */
     UPLINK_CERTIFICATE, /* EgressTarget; reply LeafIdentity */
     UPLINK_CREDENTIALS, /* EgressTarget; reply a list of Injection */
+    UPLINK_POLICY,      /* reply EgressPolicy; a node stores none, so a restarted gateway asks */
 
     /* From here on they are the node's own. */
     UPLINK_FIRST_OF_NODE = 32,
