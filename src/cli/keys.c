@@ -1,6 +1,7 @@
 /* In each group of files one is written last, so its presence shows that the group is whole. */
 #include "cli/keys.h"
 
+#include <openssl/pem.h>
 #include <unistd.h>
 
 #include "base/certificate.h"

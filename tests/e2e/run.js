@@ -8,6 +8,7 @@ import { spec } from 'node:test/reporters'
 import { parseArgs } from 'node:util'
 
 import { Installation } from './support/installation.js'
+import { networkConfig, startNetwork } from './support/network.js'
 import { sdkPackage } from './support/sdk.js'
 
 const FILES_AT_ONCE = 2
@@ -66,7 +67,8 @@ const folder = fs.mkdtempSync('/var/tmp/space-test-')
 fs.chmodSync(folder, 0o755)
 process.env.SPACE_TEST_FOLDER = folder
 
-await runTests(Installation.create(SHARED_CONFIG)).catch(fail)
+const removeNetwork = await startNetwork()
+await runTests(Installation.create(SHARED_CONFIG + networkConfig())).catch(fail)
 if (stop.signal.aborted) fail(stop.signal.reason)
 
 for (const name of fs.readdirSync(folder)) {
@@ -75,6 +77,7 @@ for (const name of fs.readdirSync(folder)) {
   await installation.remove().catch(fail)
 }
 await fs.promises.rmdir(folder).catch(fail)
+removeNetwork()
 
 console.log(`${counts.passed} passed, ${counts.failed} failed`)
 process.exitCode = counts.failed > 0 || counts.passed === 0 ? 1 : 0
