@@ -38,6 +38,7 @@
 #define CAPABILITY_KEY_FILE CONTROL_DIR "/capability.key"
 #define TOKEN_KEY_FILE CONTROL_DIR "/token.key" /* TOKEN_KEY_SIZE random bytes */
 #define TOKEN_KEY_SIZE 32
+#define CREDENTIAL_KEY_FILE CONTROL_DIR "/credential.key" /* SECRET_SIZE random bytes */
 #define CONTROL_IDENTITY_FILE CONTROL_DIR "/link.pem"
 #define PUBLIC_AUTHORITY_IDENTITY_FILE CONTROL_DIR "/authority.pem"
 #define CONTROL_LINK_NAME "control" /* the name in its certificate */

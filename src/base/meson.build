@@ -18,6 +18,7 @@ base = declare_dependency(
     'proxy.c',
     'random.c',
     'reach.c',
+    'sealed.c',
     'socket.c',
     'tls.c',
     'tls_context.c',

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/layout.h"
 #include "base/random.h"
+#include "base/sealed.h"
 #include "cli/files.h"
 #include "cli/tool.h"
 
@@ -63,6 +64,12 @@ static bool ensure_token_key(const Installation *installation, GError **error)
 {
     return installation_has(installation, TOKEN_KEY_FILE) ||
            save_random(installation, TOKEN_KEY_FILE, USER_CONTROL, TOKEN_KEY_SIZE, error);
+}
+
+static bool ensure_credential_key(const Installation *installation, GError **error)
+{
+    return installation_has(installation, CREDENTIAL_KEY_FILE) ||
+           save_random(installation, CREDENTIAL_KEY_FILE, USER_CONTROL, SECRET_SIZE, error);
 }
 
 /* A new key could read nothing that is stored, and would hide that the old one is needed. */
@@ -206,6 +213,7 @@ bool keys_ensure(const Installation *installation, const Config *config, const A
     if (!g_strv_contains(names, address->host))
         names[G_N_ELEMENTS(names) - 2] = address->host;
     return ensure_storage_key(installation, error) && ensure_token_key(installation, error) &&
+           ensure_credential_key(installation, error) &&
            ensure_capability_key(installation, error) && ensure_link(installation, error) &&
            ensure_public_authority(installation, names, error) &&
            write_bundle(installation, PUBLIC_AUTHORITY_FILE, AUTHORITY_BUNDLE_FILE, error) &&
