@@ -64,6 +64,11 @@ static const Setting settings[] = {
     {"network", TEXT(authorities), "", "PEM file of private certificate authorities to trust."},
     {"network", NUMBER(mib_per_second, 1, 1048576), "1024", "Bandwidth of a sandbox, each way."},
     {"network", NUMBER(max_connections, 1, 16384), "1024", "Open connections of a sandbox."},
+
+    {"audit", NUMBER(retention_days, 1, 36500), "90", "How long an entry is kept."},
+    {"audit", NUMBER(entries_per_sandbox, 10, 100000000), "20000",
+     "About this many of each type and outcome are kept for a sandbox."},
+    {"audit", NUMBER(entries_per_tenant, 10, 1000000000), "1000000", "The same for a tenant."},
 };
 
 static bool apply(Config *config, const Setting *setting, const char *value, GError **error)

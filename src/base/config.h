@@ -29,6 +29,9 @@ typedef struct {
     bool proxy_resolves;
     char *authorities; /* the services read UPSTREAM_AUTHORITIES_FILE instead */
     unsigned mib_per_second, max_connections;
+
+    /* [audit] */
+    unsigned retention_days, entries_per_sandbox, entries_per_tenant;
 } Config;
 
 /* A missing file gives the defaults. An unknown or wrong setting is an error that names it. */

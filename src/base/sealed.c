@@ -1,8 +1,12 @@
 #include "base/sealed.h"
 
+#include <fcntl.h>
 #include <openssl/evp.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/random.h"
 
 #define TAG_SIZE 16
@@ -19,6 +23,36 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(EVP_CIPHER_CTX, EVP_CIPHER_CTX_free)
 void secret_clear(Secret *secret)
 {
     explicit_bzero(secret, sizeof *secret);
+}
+
+bool secret_load(const char *path, Secret *secret, GError **error)
+{
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return fail_errno(error, "cannot open the key %s", path);
+    if (status.st_size != SECRET_SIZE || read(fd, secret->bytes, SECRET_SIZE) != SECRET_SIZE)
+        return fail(error, STATUS_INVALID, "the key %s is not %d bytes", path, SECRET_SIZE);
+    return true;
+}
+
+void secret_text_free(char *text)
+{
+    if (text)
+        explicit_bzero(text, strlen(text));
+    g_free(text);
+}
+
+void secret_text_clear(char **text)
+{
+    g_clear_pointer(text, secret_text_free);
+}
+
+void secret_buffer_clear(Buffer *buffer)
+{
+    if (buffer->memory)
+        explicit_bzero(buffer->memory, buffer->end);
+    buffer_clear(buffer);
 }
 
 bool sealed_fail_damaged(GError **error, const char *key)

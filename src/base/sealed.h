@@ -20,6 +20,16 @@ typedef struct {
 void secret_clear(Secret *secret);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Secret, secret_clear)
 
+/* From a file of exactly SECRET_SIZE bytes. */
+bool secret_load(const char *path, Secret *secret, GError **error);
+
+/* These wipe before they free. */
+void secret_text_free(char *text);
+void secret_text_clear(char **text);
+void secret_buffer_clear(Buffer *buffer);
+#define auto_secret __attribute__((cleanup(secret_text_clear)))
+#define auto_secret_buffer __attribute__((cleanup(secret_buffer_clear)))
+
 typedef struct {
     char magic[4];
     uint32_t version;

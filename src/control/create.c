@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "control/egress/change.h"
 #include "control/lifecycle.h"
 #include "control/scheduler.h"
 #include "control/snapshots.h"
@@ -28,7 +29,7 @@ static Sandbox *create_from(const Sandbox *model, GError **error)
     sandbox->due_ms = steps_due_time(sandbox);
 
     LOCK_NAME(sandbox->execution.sandbox);
-    if (!store_insert(sandbox, error))
+    if (!network_note_initial(sandbox, error) || !store_insert(sandbox, error))
         return NULL;
     if (steps_converge(sandbox, error))
         return g_steal_pointer(&sandbox);

@@ -27,6 +27,10 @@ json_t *json_parse_object(Bytes body, GError **error)
         return json_object();
     json_error_t fault;
     g_autoptr(json_t) value = json_loadb((const char *)body.data, body.size, 0, &fault);
+    /* Jansson quotes the text at the fault, which may be a secret. */
+    char *quotation = value ? NULL : strstr(fault.text, " near '");
+    if (quotation)
+        *quotation = '\0';
     if (!value && json_error_code(&fault) == json_error_null_character)
         fail(error, STATUS_INVALID, "a string in the body holds a NUL character");
     else if (!value)
@@ -153,6 +157,23 @@ bool json_member_object(const json_t *object, const char *key, json_t **value, G
 bool json_member_array(const json_t *object, const char *key, json_t **value, GError **error)
 {
     return get_member(object, key, JSON_ARRAY, "an array", value, error);
+}
+
+bool json_member_text_list(const json_t *object, const char *key,
+                           char *(*convert)(const char *text, gssize length), Buffer *list,
+                           GError **error)
+{
+    json_t *array = NULL, *item;
+    size_t index;
+    if (!json_member_array(object, key, &array, error))
+        return false;
+    json_array_foreach (array, index, item) {
+        if (!json_is_string(item))
+            return fail(error, STATUS_INVALID, "%s[%zu] must be a string", key, index);
+        g_autofree char *converted = convert ? convert(json_string_value(item), -1) : NULL;
+        text_list_add(list, converted ? converted : json_string_value(item));
+    }
+    return true;
 }
 
 bool json_member_text_map(const json_t *object, const char *key, json_t **value, GError **error)

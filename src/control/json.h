@@ -35,6 +35,10 @@ bool json_member_word(const json_t *object, const char *key, const char *const *
                       uint32_t *value, GError **error);
 bool json_member_object(const json_t *object, const char *key, json_t **value, GError **error);
 bool json_member_array(const json_t *object, const char *key, json_t **value, GError **error);
+/* An array of strings, appended to `list` as TextList items; through `convert`, unless NULL. */
+bool json_member_text_list(const json_t *object, const char *key,
+                           char *(*convert)(const char *text, gssize length), Buffer *list,
+                           GError **error);
 /* An object whose values are all strings. */
 bool json_member_text_map(const json_t *object, const char *key, json_t **value, GError **error);
 /* A map of environment variables, appended to `list` as the TextList items NAME=value. */

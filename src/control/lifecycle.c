@@ -156,8 +156,7 @@ Sandbox *lifecycle_set_policy(const char *tenant, const char *id, const json_t *
     g_autoptr(Sandbox) sandbox = lifecycle_hold(tenant, id, error);
     if (!sandbox || !policy_apply(&sandbox->policy, settings, error))
         return NULL;
-    NodeStart schedule = {.schedule = sandbox->policy.schedule};
-    if (!nodes_call(sandbox, &(NodeCall){NODE_CONFIGURE, &node_start_schema, &schedule}, error) ||
+    if (!steps_configure(sandbox, error) ||
         !steps_save(sandbox, "updated", "its policy was changed", error))
         return NULL;
     return g_steal_pointer(&sandbox);

@@ -12,6 +12,8 @@
 #include "control/api.h"
 #include "control/control.h"
 #include "control/e2b/error.h"
+#include "control/egress/data_key.h"
+#include "control/egress/delivery.h"
 #include "control/front.h"
 #include "control/guest_call.h"
 #include "control/nodes.h"
@@ -84,8 +86,9 @@ static bool start(GError **error)
         return false;
     control.signing_key = capability_key_load(CAPABILITY_KEY_FILE, true, error);
     return control.signing_key && token_load_key(TOKEN_KEY_FILE, error) &&
-           store_open(DATABASE_FILE, error) && nodes_start(&handler, error) &&
-           front_start(CONTROL_FD_LISTENER, error) && start_admin(error);
+           data_key_start(CREDENTIAL_KEY_FILE, error) && store_open(DATABASE_FILE, error) &&
+           nodes_start(&handler, error) && front_start(CONTROL_FD_LISTENER, error) &&
+           start_admin(error);
 }
 
 int main(void)
@@ -96,6 +99,7 @@ int main(void)
     if (!start(&error))
         return log_fatal(error);
     sweeper_start();
+    delivery_start();
     loop_on_signal(SIGTERM, on_terminate, NULL);
     loop_run();
     return EXIT_SUCCESS;

@@ -21,7 +21,7 @@ const char *const migrations[] = {
     "  snapshot_budget_mib BIGINT NOT NULL, idle_pause_seconds BIGINT NOT NULL,"
     "  failures BIGINT NOT NULL, created_ms BIGINT NOT NULL, template TEXT NOT NULL,"
     "  cpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL,"
-    "  idempotency_key TEXT NOT NULL, internet BIGINT NOT NULL, public_traffic BIGINT NOT NULL,"
+    "  idempotency_key TEXT NOT NULL, network TEXT NOT NULL, public_traffic BIGINT NOT NULL,"
     "  host_mask TEXT NOT NULL, https_ports BLOB NOT NULL,"
     "  environment BLOB NOT NULL, metadata BLOB NOT NULL);"
     "CREATE INDEX sandboxes_due ON sandboxes (due_ms) WHERE due_ms > 0;"
@@ -48,5 +48,21 @@ const char *const migrations[] = {
     "  tenant TEXT NOT NULL, name TEXT NOT NULL, piece BIGINT NOT NULL, due_ms BIGINT NOT NULL,"
     "  PRIMARY KEY (tenant, name, piece));"
     "CREATE INDEX blob_expiries_due ON blob_expiries (due_ms)",
+
+    "CREATE TABLE data_keys ("
+    "  tenant TEXT NOT NULL, wrapper TEXT NOT NULL, wrapped BLOB NOT NULL,"
+    "  PRIMARY KEY (tenant, wrapper));"
+    "CREATE TABLE network_changes ("
+    "  id BIGINT NOT NULL, sandbox TEXT NOT NULL, tenant TEXT NOT NULL, made_ms BIGINT NOT NULL,"
+    "  PRIMARY KEY (id, sandbox));"
+    "CREATE TABLE audit ("
+    "  time_ms BIGINT NOT NULL, id TEXT NOT NULL, tenant TEXT NOT NULL, sandbox TEXT NOT NULL,"
+    "  type TEXT NOT NULL, allowed BIGINT NOT NULL, protocol BIGINT NOT NULL,"
+    "  host TEXT NOT NULL, address TEXT NOT NULL, port BIGINT NOT NULL,"
+    "  method TEXT NOT NULL, path TEXT NOT NULL, rule TEXT NOT NULL, repeats BIGINT NOT NULL,"
+    "  credential TEXT NOT NULL, credential_id TEXT NOT NULL, version BIGINT NOT NULL,"
+    "  details TEXT NOT NULL, PRIMARY KEY (time_ms, id));"
+    "CREATE INDEX audit_of_tenant ON audit (tenant, time_ms, id, type, allowed);"
+    "CREATE INDEX audit_of_sandbox ON audit (sandbox, time_ms, id, type, allowed)",
     NULL,
 };

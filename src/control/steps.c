@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/random.h"
+#include "base/sealed.h"
+#include "control/egress/network.h"
 #include "control/nodes.h"
 #include "control/reconciler.h"
 #include "control/route.h"
@@ -144,7 +146,11 @@ static const char *start_event(const Sandbox *sandbox)
 
 static bool start_on_node(Sandbox *sandbox, GError **error)
 {
+    auto_secret_buffer Buffer egress = {0};
+    if (!network_compile(sandbox, &egress, error))
+        return false;
     NodeStart start = start_request(sandbox);
+    start.egress = buffer_bytes(&egress);
     if (sandbox->origin == STATE_PAUSED && !start.rollback && !start.boot && *sandbox->head) {
         g_autoptr(GError) fault = NULL;
         if (nodes_call(sandbox, &(NodeCall){NODE_RESUME, &node_start_schema, &start}, &fault))
@@ -162,6 +168,15 @@ static bool start_on_node(Sandbox *sandbox, GError **error)
     sandbox->execution.generation++;
     sandbox->execution.activation = sandbox->attempt;
     return true;
+}
+
+bool steps_configure(const Sandbox *sandbox, GError **error)
+{
+    auto_secret_buffer Buffer egress = {0};
+    if (!network_compile(sandbox, &egress, error))
+        return false;
+    NodeStart start = {.schedule = sandbox->policy.schedule, .egress = buffer_bytes(&egress)};
+    return nodes_call(sandbox, &(NodeCall){NODE_CONFIGURE, &node_start_schema, &start}, error);
 }
 
 typedef struct {

@@ -19,5 +19,8 @@ bool steps_begin(Sandbox *sandbox, State step, const char *event, const char *me
 /* Takes steps until the sandbox is as desired, or one fails. */
 bool steps_converge(Sandbox *sandbox, GError **error);
 
+/* Gives a sandbox that has started its present schedule and network policy. */
+bool steps_configure(const Sandbox *sandbox, GError **error);
+
 /* Notes that the execution has ended without being asked to. */
 bool steps_note_end(Sandbox *sandbox, bool crashed, int64_t when_ms, GError **error);

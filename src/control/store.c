@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/loop.h"
+#include "control/egress/audit.h"
 #include "control/migrations.h"
 #include "control/store_snapshots.h"
 #include "control/table.h"
@@ -47,7 +48,7 @@ static const Column sandbox_columns[] = {
     COLUMN(Sandbox, "memory_mib", resources.memory_mib),
     COLUMN(Sandbox, "disk_mib", resources.disk_mib),
     COLUMN(Sandbox, "idempotency_key", idempotency_key),
-    COLUMN(Sandbox, "internet", internet),
+    COLUMN(Sandbox, "network", network),
     COLUMN(Sandbox, "public_traffic", public_traffic),
     COLUMN(Sandbox, "host_mask", host_mask),
     COLUMN(Sandbox, "https_ports", https_ports),
@@ -69,6 +70,7 @@ bool store_open(const char *path, GError **error)
     table_init(&sandboxes);
     table_init(&events);
     store_snapshots_init();
+    audit_init();
     g_autofree char *update = table_update(&sandboxes, SANDBOX_CHANGING_COLUMNS);
     update_sandbox = g_strconcat(update, " AND revision = ?2 - 1", NULL);
     return db_open(path, migrations, error);
@@ -179,21 +181,9 @@ bool store_list(const SandboxQuery *query, bool (*each)(const Sandbox *sandbox, 
     return table_select(&sandboxes, where, lend_sandbox, &(Listing){each, .data = data}, error);
 }
 
-static bool collect_id(const DbValue *row, void *ids)
-{
-    g_ptr_array_add(ids, g_strdup((const char *)row[0].bytes.data));
-    return true;
-}
-
-static GPtrArray *list_ids(DbStatement statement, GError **error)
-{
-    g_autoptr(GPtrArray) ids = g_ptr_array_new_with_free_func(g_free);
-    return db_read(statement, collect_id, ids, error) ? g_steal_pointer(&ids) : NULL;
-}
-
 GPtrArray *store_list_running(GError **error)
 {
-    return list_ids(
+    return table_select_texts(
         (DbStatement){"SELECT id FROM sandboxes WHERE state = 'running' ORDER BY created_ms DESC"},
         error);
 }
@@ -213,9 +203,10 @@ GPtrArray *store_list_due(int64_t now, int64_t *next, GError **error)
             DB_STATEMENT("SELECT due_ms" DUE "> ?1 ORDER BY due_ms LIMIT 1", DB_NUMBER_OF(now)),
             read_number, next, error))
         return NULL;
-    return list_ids(DB_STATEMENT("SELECT id" DUE "<= ?1 ORDER BY due_ms LIMIT " MAX_DUE_AT_ONCE,
-                                 DB_NUMBER_OF(now)),
-                    error);
+    return table_select_texts(DB_STATEMENT("SELECT id" DUE
+                                           "<= ?1 ORDER BY due_ms LIMIT " MAX_DUE_AT_ONCE,
+                                           DB_NUMBER_OF(now)),
+                              error);
 }
 
 static bool lend_event(const DbValue *row, void *data)

@@ -35,12 +35,14 @@ typedef struct {
     Policy policy;
     TextList environment;
 
+    const char *network; /* see egress/network.h; only network_change() stores a new one */
+
     /* These never change. */
     char tenant[NAME_SIZE], template[NAME_SIZE];
     int64_t created_ms;
     Resources resources;
     const char *idempotency_key;
-    bool internet, public_traffic;
+    bool public_traffic;
     const char *host_mask;
     Bytes https_ports; /* of uint16_t */
     TextList metadata; /* a map */

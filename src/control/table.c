@@ -96,3 +96,21 @@ bool table_select_name(DbStatement statement, char *name, GError **error)
     g_strlcpy(name, text ? text : "", NAME_SIZE);
     return text != NULL;
 }
+
+static bool collect_text(const DbValue *row, void *texts)
+{
+    g_ptr_array_add(texts, g_strdup((const char *)row[0].bytes.data));
+    return true;
+}
+
+GPtrArray *table_select_texts(DbStatement statement, GError **error)
+{
+    g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
+    return db_read(statement, collect_text, texts, error) ? g_steal_pointer(&texts) : NULL;
+}
+
+bool table_append_bytes(const DbValue *row, void *buffer)
+{
+    buffer_append(buffer, row[0].bytes);
+    return false;
+}

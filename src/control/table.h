@@ -42,5 +42,10 @@ char *table_select_text(DbStatement statement, GError **error);
 /* The same into NAME_SIZE bytes. */
 bool table_select_name(DbStatement statement, char *name, GError **error);
 
+/* The first column of every row. */
+GPtrArray *table_select_texts(DbStatement statement, GError **error);
+/* A DbRowCallback that appends the first column of the first row to a Buffer. */
+bool table_append_bytes(const DbValue *row, void *buffer);
+
 /* An UPDATE of the columns before `end`, with the parameters of table_values(). */
 char *table_update(const Table *table, size_t end);

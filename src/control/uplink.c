@@ -1,8 +1,9 @@
 #include "control/uplink.h"
 
-#include <openssl/crypto.h>
-
 #include "base/error.h"
+#include "base/sealed.h"
+#include "control/egress/audit.h"
+#include "control/egress/network.h"
 #include "wire/tunnel.h"
 
 #define THREADS 16
@@ -11,7 +12,8 @@ static const struct {
     UplinkHandler *handle;
     bool even_ended; /* also for an execution that is over */
 } ops[UINT8_MAX + 1] = {
-    [0] = {NULL},
+    [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
+    [UPLINK_POLICY] = {network_send},
 };
 
 typedef struct {
@@ -68,9 +70,7 @@ static void finish_task(void *data)
         stream_finish(task->stream, task->error);
     else if (task->stream)
         stream_close(task->stream, STATUS_OK, buffer_bytes(&task->reply));
-    if (task->reply.memory)
-        OPENSSL_cleanse(task->reply.memory, task->reply.end);
-    buffer_clear(&task->reply);
+    secret_buffer_clear(&task->reply);
     g_bytes_unref(task->payload);
     g_clear_error(&task->error);
 }

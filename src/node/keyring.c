@@ -1,12 +1,8 @@
 #include "node/keyring.h"
 
-#include <fcntl.h>
 #include <openssl/hmac.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/layout.h"
 #include "base/random.h"
 #include "node/archive_layout.h"
@@ -24,13 +20,7 @@ void keyring_clear(Keyring *keyring)
 
 bool keyring_load_local_key(const char *path, GError **error)
 {
-    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return fail_errno(error, "cannot open the storage key %s", path);
-    if (status.st_size != SECRET_SIZE || read(fd, local_key.bytes, SECRET_SIZE) != SECRET_SIZE)
-        return fail(error, STATUS_INVALID, "the storage key %s is not %d bytes", path, SECRET_SIZE);
-    return true;
+    return secret_load(path, &local_key, error) || fail_context(error, "the storage key");
 }
 
 static bool hmac(const Secret *secret, Bytes bytes, uint8_t *digest, GError **error)

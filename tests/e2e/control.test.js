@@ -208,10 +208,7 @@ test('a bad create is refused with its cause, and leaves nothing', async (t) => 
     [json({ envVars: { A: '\0' } }), 400, /NUL/],
     unsupported('iam', { iam: { tokens: {} } }),
     unsupported('volumeMounts', { volumeMounts: [{ name: 'a', path: '/a' }] }),
-    unsupported('allowOut', { network: { allowOut: ['server.test'] } }),
-    unsupported('rules', { network: { rules: { 'server.test': [] } } }),
-    unsupported('egressProxy', { network: { egressProxy: { address: 'server.test:1080' } } }),
-    unsupported('dnsServers', { network: { dnsServers: ['127.0.0.1'] } }),
+    unsupported('egressProxy', { network: { egressProxy: { address: 'a.test:1', tls: { enabled: true } } } }),
     unsupported('novelty', { novelty: 1 }),
     unsupported('novelty', { network: { novelty: 1 } }),
   ]

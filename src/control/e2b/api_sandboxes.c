@@ -3,6 +3,7 @@
 #include "control/api_call.h"
 #include "control/create.h"
 #include "control/e2b/describe.h"
+#include "control/e2b/network.h"
 #include "control/e2b/options.h"
 #include "control/lifecycle.h"
 
@@ -30,7 +31,7 @@ static bool read_timeout(const ApiCall *call, int64_t *milliseconds, GError **er
 static bool create(ApiCall *call, GError **error)
 {
     g_auto(CreateOptions) options = {0};
-    if (!create_options_read(call->body, &options, error) ||
+    if (!create_options_read(call->tenant, call->body, &options, error) ||
         !read_timeout(call, &options.wish.timeout_ms, error))
         return false;
     const char *key = http_header(call->head, "idempotency-key");
@@ -38,7 +39,6 @@ static bool create(ApiCall *call, GError **error)
         return fail(error, STATUS_INVALID, "Idempotency-Key is longer than %d bytes",
                     MAX_IDEMPOTENCY_KEY_LENGTH);
     options.wish.idempotency_key = key ? key : "";
-    g_strlcpy(options.wish.tenant, call->tenant, NAME_SIZE);
 
     g_autoptr(Sandbox) sandbox =
         create_sandbox(&options.wish, options.origin, options.policy, error);
@@ -53,9 +53,19 @@ static bool create(ApiCall *call, GError **error)
 static bool get(ApiCall *call, GError **error)
 {
     g_autoptr(Sandbox) sandbox = lifecycle_get(call->tenant, call->name, error);
-    if (sandbox)
-        call->response = e2b_describe_detail(sandbox);
-    return sandbox != NULL;
+    g_autoptr(json_t) network = sandbox ? network_of(sandbox, error) : NULL;
+    if (!network)
+        return false;
+    call->response = e2b_describe_detail(sandbox);
+    e2b_network_describe(network, call->response);
+    return true;
+}
+
+static bool update_network(ApiCall *call, GError **error)
+{
+    g_autoptr(json_t) network =
+        network_change(call->tenant, call->name, e2b_network_read, call->body, error);
+    return network != NULL;
 }
 
 static bool connect_to(ApiCall *call, GError **error)
@@ -111,5 +121,6 @@ const Endpoint e2b_sandbox_endpoints[] = {
     {"POST", "/sandboxes/*/resume", resume, 201, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/refreshes", refresh, 204, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/timeout", set_timeout, 204, WAITS_ON_NODE},
+    {"PUT", "/sandboxes/*/network", update_network, 204, WAITS_ON_NODE},
     {0},
 };

@@ -90,9 +90,8 @@ json_t *e2b_describe_detail(const Sandbox *sandbox)
     json_t *object = e2b_describe_listed(sandbox);
     add_access(object, sandbox);
     json_object_update_new(
-        object,
-        json_pack("{s:b, s:o, s:{s:b, s:s}}", "allowInternetAccess", sandbox->internet, "network",
-                  describe_network(sandbox), "lifecycle", "autoResume", sandbox->policy.auto_resume,
-                  "onTimeout", sandbox->policy.on_timeout == ON_TIMEOUT_PAUSE ? "pause" : "kill"));
+        object, json_pack("{s:o, s:{s:b, s:s}}", "network", describe_network(sandbox), "lifecycle",
+                          "autoResume", sandbox->policy.auto_resume, "onTimeout",
+                          sandbox->policy.on_timeout == ON_TIMEOUT_PAUSE ? "pause" : "kill"));
     return object;
 }

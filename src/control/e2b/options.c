@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "control/e2b/envd.h"
+#include "control/e2b/network.h"
 #include "control/json.h"
 #include "control/route.h"
 
@@ -10,6 +11,7 @@
 void create_options_clear(CreateOptions *options)
 {
     g_free(options->origin);
+    g_free(options->network);
     json_decref(options->policy);
     buffer_clear(&options->environment);
     buffer_clear(&options->metadata);
@@ -48,26 +50,32 @@ static bool read_https_ports(const json_t *network, Buffer *ports, GError **erro
     return true;
 }
 
-static bool read_network(const json_t *network, CreateOptions *options, GError **error)
+/* What is not about inbound traffic is as in the call that updates it. */
+static bool read_outbound(const json_t *body, json_t *network, CreateOptions *options,
+                          GError **error)
 {
-    static const char *const known[] = {"allowPublicTraffic", "maskRequestHost", "httpsPorts",
-                                        "allowOut",           "denyOut",         "rules",
-                                        "egressProxy",        "dnsServers",      NULL};
-    static const char *const outbound[] = {"allowOut", "rules", "egressProxy", "dnsServers"};
-    Sandbox *wish = &options->wish;
+    static const char *const inbound[] = {"allowPublicTraffic", "maskRequestHost", "httpsPorts"};
+    g_autoptr(json_t) outbound = network ? json_copy(network) : json_object();
+    for (size_t i = 0; i < G_N_ELEMENTS(inbound); i++)
+        json_object_del(outbound, inbound[i]);
+    json_t *internet = json_object_get(body, "allow_internet_access");
+    if (!json_is_true(internet))
+        json_object_set(outbound, "allow_internet_access", internet);
+    if (json_object_size(outbound) == 0)
+        return true;
 
-    /* All is denied, so whatever denyOut lists is. */
-    json_t *denied;
-    if (!json_only_members(network, known, error) ||
-        !json_member_array(network, "denyOut", &denied, error) ||
-        !json_member_flag(network, "allowPublicTraffic", &wish->public_traffic, error) ||
+    g_autoptr(json_t) document = e2b_network_read(options->wish.tenant, outbound, NULL, error);
+    options->wish.network = options->network = document ? network_text(document, error) : NULL;
+    return options->network != NULL;
+}
+
+static bool read_inbound(const json_t *network, CreateOptions *options, GError **error)
+{
+    Sandbox *wish = &options->wish;
+    if (!json_member_flag(network, "allowPublicTraffic", &wish->public_traffic, error) ||
         !json_member_text(network, "maskRequestHost", &wish->host_mask, error) ||
         !read_https_ports(network, &options->https_ports, error))
         return false;
-    for (size_t i = 0; i < G_N_ELEMENTS(outbound); i++)
-        if (!refuse_unless_empty(network, outbound[i], "sandboxes have no outbound network", error))
-            return false;
-
     return !*wish->host_mask ||
            (strlen(wish->host_mask) < sizeof((Ingress){0}.host_mask) &&
             g_regex_match_simple("^([][A-Za-z0-9._:-]|\\$\\{PORT\\})+\\z", wish->host_mask, 0,
@@ -126,7 +134,8 @@ static bool read_origin(const json_t *body, CreateOptions *options, GError **err
     return true;
 }
 
-bool create_options_read(const json_t *body, CreateOptions *options, GError **error)
+bool create_options_read(const char *tenant, const json_t *body, CreateOptions *options,
+                         GError **error)
 {
     /*
      * "secure" asks for the access token, which every sandbox has. The client acts on "mcp" itself:
@@ -138,16 +147,17 @@ bool create_options_read(const json_t *body, CreateOptions *options, GError **er
                                         "autoResume",   "mcp",       "iam",
                                         "volumeMounts", NULL};
     Sandbox *wish = &options->wish;
-    *wish = (Sandbox){.internet = true, .public_traffic = true, .host_mask = ""};
+    *wish = (Sandbox){.network = "", .public_traffic = true, .host_mask = ""};
+    g_strlcpy(wish->tenant, tenant, NAME_SIZE);
     options->policy = json_object();
     json_t *network = NULL;
 
     if (!json_only_members(body, known, error) || !read_origin(body, options, error) ||
         !json_member_environment(body, "envVars", &options->environment, error) ||
         !read_metadata(body, &options->metadata, error) ||
-        !json_member_flag(body, "allow_internet_access", &wish->internet, error) ||
         !json_member_object(body, "network", &network, error) ||
-        !read_network(network, options, error) || !read_lifecycle(body, options->policy, error) ||
+        !read_inbound(network, options, error) || !read_outbound(body, network, options, error) ||
+        !read_lifecycle(body, options->policy, error) ||
         !refuse_unless_empty(body, "iam", "there are no workload tokens", error) ||
         !refuse_unless_empty(body, "volumeMounts", "there are no volumes", error))
         return false;

@@ -7,7 +7,7 @@
 
 typedef struct {
     Sandbox wish; /* borrows from the body and from the buffers here */
-    char *origin;
+    char *origin, *network;
     json_t *policy; /* the settings that the options stand for */
     Buffer environment, metadata, https_ports;
 } CreateOptions;
@@ -16,6 +16,7 @@ typedef struct {
 char *e2b_untagged(const char *name);
 
 /* Reads all but the timeout. */
-bool create_options_read(const json_t *body, CreateOptions *options, GError **error);
+bool create_options_read(const char *tenant, const json_t *body, CreateOptions *options,
+                         GError **error);
 void create_options_clear(CreateOptions *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CreateOptions, create_options_clear)
