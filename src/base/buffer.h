@@ -21,6 +21,12 @@ static inline Bytes bytes_of_text(const char *text)
     return BYTES(text, strlen(text));
 }
 
+/* All but the first `count`, of which there must be so many. */
+static inline Bytes bytes_after(Bytes bytes, size_t count)
+{
+    return BYTES(bytes.data + count, bytes.size - count);
+}
+
 /* Bytes are added at the end and taken from the start. A zeroed Buffer is empty and ready. */
 typedef struct {
     uint8_t *memory;
@@ -47,3 +53,15 @@ void buffer_consume(Buffer *buffer, size_t size);
 void buffer_clear(Buffer *buffer);
 
 #define auto_buffer __attribute__((cleanup(buffer_clear)))
+
+/* For secrets: each overwrites what it frees. */
+void buffer_wipe(Buffer *buffer);
+void text_wipe(char *text);
+
+static inline void text_wipe_at(char **text)
+{
+    text_wipe(*text);
+}
+
+#define auto_wipe __attribute__((cleanup(buffer_wipe)))
+#define auto_text_wipe __attribute__((cleanup(text_wipe_at)))

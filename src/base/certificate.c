@@ -175,6 +175,32 @@ EVP_PKEY *key_from_pem(Bytes pem, GError **error)
     return key;
 }
 
+bool identity_encode(const Identity *identity, Buffer *certificate, Buffer *key, GError **error)
+{
+    int certificate_size = i2d_X509(identity->certificate, NULL);
+    int key_size = i2d_PrivateKey(identity->key, NULL);
+    if (certificate_size <= 0 || key_size <= 0)
+        return fail_openssl(error, "cannot encode a certificate and its key");
+    i2d_X509(identity->certificate,
+             &(uint8_t *){buffer_reserve(certificate, (size_t)certificate_size)});
+    i2d_PrivateKey(identity->key, &(uint8_t *){buffer_reserve(key, (size_t)key_size)});
+    buffer_commit(certificate, (size_t)certificate_size);
+    buffer_commit(key, (size_t)key_size);
+    return true;
+}
+
+Identity *identity_decode(Bytes certificate, Bytes key, GError **error)
+{
+    g_autoptr(Identity) identity = g_new(Identity, 1);
+    *identity = (Identity){d2i_PrivateKey(EVP_PKEY_EC, NULL, &key.data, (long)key.size),
+                           d2i_X509(NULL, &certificate.data, (long)certificate.size)};
+    if (!identity->key || !identity->certificate) {
+        fail_openssl(error, "cannot read a certificate and its key");
+        return NULL;
+    }
+    return g_steal_pointer(&identity);
+}
+
 Identity *identity_load(const char *path, GError **error)
 {
     g_autoptr(BIO) file = BIO_new_file(path, "re");

@@ -37,5 +37,9 @@ bool identity_save(const Identity *identity, const char *path, GError **error);
 /* Only the certificate, mode 0644. */
 bool identity_save_certificate(const Identity *identity, const char *path, GError **error);
 
+/* To DER and back. */
+bool identity_encode(const Identity *identity, Buffer *certificate, Buffer *key, GError **error);
+Identity *identity_decode(Bytes certificate, Bytes key, GError **error);
+
 /* The first private key in PEM text, which must not need a passphrase. */
 EVP_PKEY *key_from_pem(Bytes pem, GError **error);

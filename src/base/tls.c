@@ -226,6 +226,9 @@ static void on_received(Bytes bytes, void *data)
     send_records(tls);
 
     g_rc_box_acquire(tls);
+    const TransportHandler *handler = tls->transport.handler;
+    if (established && !tls->closed && handler && handler->secured)
+        handler->secured(tls->transport.data);
     deliver(tls);
     if (established && was_congested)
         on_drained(tls);
@@ -326,10 +329,12 @@ Transport *tls_transport_accept(Transport *inner, SSL_CTX *context)
     return &tls->transport;
 }
 
-Transport *tls_transport_connect(Transport *inner, SSL_CTX *context, const char *name)
+static Transport *connect_offering(Transport *inner, SSL_CTX *context, const char *name,
+                                   Bytes protocols)
 {
     Tls *tls = tls_new(inner, context);
     SSL_set_connect_state(tls->ssl);
+    SSL_set_alpn_protos(tls->ssl, protocols.data, (unsigned)protocols.size);
     ERR_clear_error();
     /* To OpenSSL an empty name means that any will do. */
     if (!*name || !SSL_set1_host(tls->ssl, name) ||
@@ -339,4 +344,24 @@ Transport *tls_transport_connect(Transport *inner, SSL_CTX *context, const char 
         continue_handshake(tls);
     send_records(tls);
     return &tls->transport;
+}
+
+Transport *tls_transport_connect(Transport *inner, SSL_CTX *context, const char *name)
+{
+    return connect_offering(inner, context, name, NO_BYTES);
+}
+
+Transport *tls_transport_connect_http(Transport *inner, SSL_CTX *context, const char *name,
+                                      bool offer_http2)
+{
+    return connect_offering(inner, context, name,
+                            bytes_of_text(offer_http2 ? ALPN_HTTP2 ALPN_HTTP1 : ALPN_HTTP1));
+}
+
+bool tls_chose_http2(const Transport *transport)
+{
+    const uint8_t *name;
+    unsigned size;
+    SSL_get0_alpn_selected(((const Tls *)transport)->ssl, &name, &size);
+    return size == 2 && memcmp(name, "h2", size) == 0;
 }

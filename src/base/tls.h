@@ -6,6 +6,10 @@
 #include "base/certificate.h"
 #include "base/transport.h"
 
+/* The names of ALPN, each after its length. */
+#define ALPN_HTTP1 "\x08http/1.1"
+#define ALPN_HTTP2 "\x02h2"
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL_CTX, SSL_CTX_free)
 
 /*
@@ -16,6 +20,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SSL_CTX, SSL_CTX_free)
 Transport *tls_transport_accept(Transport *inner, SSL_CTX *context);
 /* `name` is a DNS name or an IP address. If the context verifies, the peer must prove it. */
 Transport *tls_transport_connect(Transport *inner, SSL_CTX *context, const char *name);
+/* The same, offering HTTP/1.1 and perhaps HTTP/2. The server's choice is known once `secured`. */
+Transport *tls_transport_connect_http(Transport *inner, SSL_CTX *context, const char *name,
+                                      bool offer_http2);
+bool tls_chose_http2(const Transport *transport);
 
 /*
  * For either end of a link between Space's own programs: TLS 1.3, and both show a certificate from

@@ -66,7 +66,7 @@ SSL_CTX *tls_mutual_context(const char *identity_file, const char *authority_fil
 static int select_protocol(SSL *ssl, const uint8_t **chosen, uint8_t *chosen_size,
                            const uint8_t *offered, unsigned offered_size, void *data)
 {
-    static const uint8_t ours[] = "\x02h2\x08http/1.1";
+    static const uint8_t ours[] = ALPN_HTTP2 ALPN_HTTP1;
     return SSL_select_next_proto((uint8_t **)chosen, chosen_size, ours, sizeof ours - 1, offered,
                                  offered_size) == OPENSSL_NPN_NEGOTIATED
                ? SSL_TLSEXT_ERR_OK

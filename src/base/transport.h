@@ -25,6 +25,8 @@ typedef struct {
     void (*ended)(const GError *error, void *data);
     /* Optional. While paused: the peer has finished sending. Its last bytes and `ended` wait. */
     void (*hung_up)(void *data);
+    /* Optional. A TLS handshake has ended well. Runs before any bytes are delivered. */
+    void (*secured)(void *data);
 } TransportHandler;
 
 typedef struct {
@@ -55,6 +57,13 @@ static inline void transport_start(Transport *transport, const TransportHandler 
     transport->handler = handler;
     transport->data = data;
     transport_set_reading(transport, true);
+}
+
+/* Runs the handler now, on bytes that an earlier owner read and has no use for. */
+static inline void transport_replay(Transport *transport, Bytes bytes)
+{
+    if (bytes.size > 0)
+        transport->handler->received(bytes, transport->data);
 }
 
 /* Sends at once what it can and queues the rest, so gather small pieces first. */

@@ -25,40 +25,10 @@ static const HttpHeader confinement[] = {
     {"x-content-type-options", "nosniff"},
 };
 
-static PortHead head_begin(const HttpHead *original)
+HttpDraft port_head_for_guest(const HttpHead *request, const PortAddress *address,
+                              const Ingress *ingress, bool over_tls)
 {
-    return (PortHead){*original, g_array_new(false, false, sizeof(HttpHeader)),
-                      g_ptr_array_new_with_free_func(g_free)};
-}
-
-static void head_add(PortHead *head, const char *name, const char *value)
-{
-    g_array_append_vals(head->headers, &(HttpHeader){name, value}, 1);
-}
-
-static const char *head_own(PortHead *head, char *text)
-{
-    g_ptr_array_add(head->texts, text);
-    return text;
-}
-
-static PortHead head_finish(PortHead *head)
-{
-    head->head.headers = (const HttpHeader *)head->headers->data;
-    head->head.header_count = head->headers->len;
-    return *head;
-}
-
-void port_head_clear(PortHead *head)
-{
-    g_array_unref(head->headers);
-    g_ptr_array_unref(head->texts);
-}
-
-PortHead port_head_for_guest(const HttpHead *request, const PortAddress *address,
-                             const Ingress *ingress, bool over_tls)
-{
-    PortHead head = head_begin(request);
+    HttpDraft head = http_draft_new(request);
     bool masked = *ingress->host_mask;
 
     for (size_t i = 0; i < request->header_count; i++) {
@@ -66,15 +36,15 @@ PortHead port_head_for_guest(const HttpHead *request, const PortAddress *address
         if (!e2b_header_is_private(header) &&
             !(masked && g_str_equal(header->name, "x-forwarded-host")) &&
             !(address->naming == NAMED_BY_HEADERS && g_str_equal(header->name, "cookie")))
-            head_add(&head, header->name, header->value);
+            http_draft_add(&head, header->name, header->value);
     }
     if (!http_header(request, "x-forwarded-proto"))
-        head_add(&head, "x-forwarded-proto", over_tls ? "https" : "http");
+        http_draft_add(&head, "x-forwarded-proto", over_tls ? "https" : "http");
     if (masked) {
-        head_add(&head, "x-forwarded-host", request->host);
-        head.head.host = head_own(&head, e2b_mask_host(ingress->host_mask, address->port));
+        http_draft_add(&head, "x-forwarded-host", request->host);
+        head.head.host = http_draft_keep(&head, e2b_mask_host(ingress->host_mask, address->port));
     }
-    return head_finish(&head);
+    return head;
 }
 
 /* Without its Domain, a cookie goes back only to the host that set it. */
@@ -90,9 +60,9 @@ static char *cookie_for_own_host(const char *cookie)
     return g_string_free(kept, false);
 }
 
-PortHead port_head_for_client(const HttpHead *response, const PortAddress *address)
+HttpDraft port_head_for_client(const HttpHead *response, const PortAddress *address)
 {
-    PortHead head = head_begin(response);
+    HttpDraft head = http_draft_new(response);
     bool shares_origin = address->naming == NAMED_BY_HEADERS;
 
     for (size_t i = 0; i < response->header_count; i++) {
@@ -101,12 +71,12 @@ PortHead port_head_for_client(const HttpHead *response, const PortAddress *addre
             (shares_origin && g_strv_contains(state_of_origin, name)))
             continue;
         if (g_str_equal(name, "set-cookie"))
-            value = head_own(&head, cookie_for_own_host(value));
-        head_add(&head, name, value);
+            value = http_draft_keep(&head, cookie_for_own_host(value));
+        http_draft_add(&head, name, value);
     }
-    if (shares_origin)
-        g_array_append_vals(head.headers, confinement, G_N_ELEMENTS(confinement));
-    else /* keeps `document.domain` from joining the page to a neighbour */
-        head_add(&head, "origin-agent-cluster", "?1");
-    return head_finish(&head);
+    for (size_t i = 0; shares_origin && i < G_N_ELEMENTS(confinement); i++)
+        http_draft_add(&head, confinement[i].name, confinement[i].value);
+    if (!shares_origin) /* keeps `document.domain` from joining the page to a neighbour */
+        http_draft_add(&head, "origin-agent-cluster", "?1");
+    return head;
 }

@@ -3,17 +3,8 @@
 
 #include "control/e2b/address.h"
 #include "control/route.h"
+#include "http/draft.h"
 
-/* Borrows from the head that it was made from. */
-typedef struct {
-    HttpHead head;
-    GArray *headers;
-    GPtrArray *texts;
-} PortHead;
-
-void port_head_clear(PortHead *head);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PortHead, port_head_clear)
-
-PortHead port_head_for_guest(const HttpHead *request, const PortAddress *address,
-                             const Ingress *ingress, bool over_tls);
-PortHead port_head_for_client(const HttpHead *response, const PortAddress *address);
+HttpDraft port_head_for_guest(const HttpHead *request, const PortAddress *address,
+                              const Ingress *ingress, bool over_tls);
+HttpDraft port_head_for_client(const HttpHead *response, const PortAddress *address);

@@ -26,6 +26,7 @@ static void exchange_clear(void *data)
     HttpExchange *exchange = data;
     deferred_cancel(&exchange->delivery);
     received_head_clear(&exchange->incoming);
+    received_head_clear(&exchange->trailers);
     buffer_clear(&exchange->held);
     buffer_clear(&exchange->gathering.body);
     g_clear_error(&exchange->error);
@@ -228,6 +229,16 @@ const HttpHead *http_incoming(const HttpExchange *exchange)
     return &exchange->incoming.head;
 }
 
+const HttpHead *http_trailers(const HttpExchange *exchange)
+{
+    return &exchange->trailers.head;
+}
+
+bool http_over_http2(const HttpExchange *exchange)
+{
+    return exchange->http2;
+}
+
 void http_set_reading(HttpExchange *exchange, bool reading)
 {
     if (reading && exchange->paused)
@@ -279,16 +290,24 @@ void http_send_body(HttpExchange *exchange, Bytes bytes)
         exchange->congested = true;
 }
 
-void http_send_end(HttpExchange *exchange)
+void http_send_trailers(HttpExchange *exchange, const HttpHead *trailers)
 {
     if (!can_send(exchange, OUTGOING_BODY))
         return;
+    g_autoptr(GError) error = NULL;
     if (exchange->unsent > 0) {
         refuse_wrong_length(exchange);
-        return;
+    } else if (!head_check_fields(trailers, &error)) {
+        refuse_to_send(exchange, error);
+    } else {
+        exchange->outgoing = OUTGOING_ENDED;
+        exchange->ops->send_end(exchange->carrier, trailers);
     }
-    exchange->outgoing = OUTGOING_ENDED;
-    exchange->ops->send_end(exchange->carrier);
+}
+
+void http_send_end(HttpExchange *exchange)
+{
+    http_send_trailers(exchange, &(HttpHead){0});
 }
 
 bool http_congested(const HttpExchange *exchange)

@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 
 #include "base/loop.h"
+#include "http/client.h"
 #include "http/head.h"
 
 /* None of these runs a handler. The exchange has checked what they are given. */
@@ -16,7 +17,7 @@ typedef struct {
     void (*send_head)(void *carrier, const HttpHead *head);
     /* Returns whether the carrier is now congested; it then owes exchange_drained(). */
     bool (*send_body)(void *carrier, Bytes bytes);
-    void (*send_end)(void *carrier);
+    void (*send_end)(void *carrier, const HttpHead *trailers);
     /* So many bytes of the incoming body are no longer held. */
     void (*consumed)(void *carrier, size_t size);
     /* The owner wants nothing more. An outgoing message that has not ended never will. */
@@ -46,9 +47,9 @@ struct HttpExchange {
     const HttpHandler *handler;
     void *data;
     HttpPeer peer;
-    bool is_client;
+    bool is_client, http2;
 
-    ReceivedHead incoming;
+    ReceivedHead incoming, trailers;
     Buffer held; /* body that came while the owner was not reading */
     Gathering gathering;
     bool paused;
@@ -83,8 +84,9 @@ typedef enum {
     PHASE_IDLE,
     PHASE_HEAD,
     PHASE_BUSY,
-    PHASE_DISCARDING, /* the body of a request that is already answered */
-    PHASE_CLOSED,     /* frees the service */
+    PHASE_DISCARDING,  /* the body of a request that is already answered */
+    PHASE_HALF_CLOSED, /* the client has finished sending, and has no answer yet */
+    PHASE_CLOSED,      /* frees the service */
 } Phase;
 
 /* Joins one connection to its server. */
@@ -93,8 +95,21 @@ struct Service {
     /* Takes the owner's reference. With `refusal`, the server answers by itself. */
     void (*request)(Service *service, HttpExchange *exchange, const GError *refusal);
     void (*enter)(Service *service, Phase phase);
+    bool answers_half_closed;
 
     /* Set by the connection. It must reach PHASE_CLOSED before it returns. */
     void (*stop)(void *connection, const GError *reason);
     void *connection;
+};
+
+typedef struct {
+    bool (*ready)(const HttpClient *client);
+    /* Becomes the exchange's carrier, and sends the head, which is valid. */
+    void (*request)(HttpClient *client, HttpExchange *exchange, const HttpHead *head);
+    void (*free)(HttpClient *client);
+} ClientOps;
+
+/* The first member of a connection. */
+struct HttpClient {
+    const ClientOps *ops;
 };

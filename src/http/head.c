@@ -14,6 +14,7 @@ typedef enum {
     FIELD_METHOD,
     FIELD_PATH,
     FIELD_AUTHORITY,
+    FIELD_STATUS,
     FIELD_HOST,
     FIELD_LENGTH,
     FIELD_ENCODING,
@@ -21,23 +22,25 @@ typedef enum {
     FIELD_CONNECTION = FIELD_FIRST_REPEATABLE,
     FIELD_UPGRADE,
     FIELD_EXPECT,
+    FIELD_TE,
 } OwnField;
 
 static const char *const own_fields[] = {
     [FIELD_METHOD] = ":method",
     [FIELD_PATH] = ":path",
     [FIELD_AUTHORITY] = ":authority",
+    [FIELD_STATUS] = ":status",
     [FIELD_HOST] = "host",
     [FIELD_LENGTH] = "content-length",
     [FIELD_ENCODING] = "transfer-encoding",
     [FIELD_CONNECTION] = "connection",
     [FIELD_UPGRADE] = "upgrade",
     [FIELD_EXPECT] = "expect",
+    [FIELD_TE] = "te",
     ":scheme",
     "http2-settings",
     "keep-alive",
     "proxy-connection",
-    "te",
     "trailer",
 };
 
@@ -75,7 +78,7 @@ const char *http_header(const HttpHead *head, const char *name)
     return NULL;
 }
 
-static bool check_fields(const HttpHead *head, GError **error)
+bool head_check_fields(const HttpHead *head, GError **error)
 {
     for (size_t i = 0; i < head->header_count; i++) {
         const HttpHeader *header = &head->headers[i];
@@ -111,14 +114,23 @@ bool head_check_request(const HttpHead *head, GError **error)
         return fail(error, STATUS_INVALID, "the request's target is not a path");
     if (!consists_of(head->host, HOST_CHARACTERS))
         return fail(error, STATUS_INVALID, "the Host header is missing or not valid");
-    return check_fields(head, error);
+    return head_check_fields(head, error);
 }
 
 bool head_check_response(const HttpHead *head, GError **error)
 {
     if (head->status == 101 ? !head->upgrade : head->status < 200 || head->status > 999)
         return fail(error, STATUS_INVALID, "the status %u is not valid here", head->status);
-    return check_fields(head, error);
+    return head_check_fields(head, error);
+}
+
+bool head_announces_length(const HttpHead *head)
+{
+    /* That of a 304 speaks of a body that the client already has. */
+    if (head->status)
+        return status_has_length(head->status) && head->length >= (head->status == 304 ? 1 : 0);
+    bool only_asks = g_str_equal(head->method, "GET") || g_str_equal(head->method, "HEAD");
+    return head->length >= (only_asks ? 1 : 0);
 }
 
 /* A Connection header names more headers that belong to this connection alone. */
@@ -145,6 +157,9 @@ static bool apply_own_fields(ReceivedHead *received, const char *const *own, GEr
     head->method = own[FIELD_METHOD];
     head->target = own[FIELD_PATH];
     head->upgrade = own[FIELD_UPGRADE];
+    head->accepts_trailers = own[FIELD_TE] && strcasestr(own[FIELD_TE], "trailers");
+    if (own[FIELD_STATUS]) /* nghttp2 has seen that it is three digits */
+        head->status = (unsigned)g_ascii_strtoull(own[FIELD_STATUS], NULL, 10);
     head->host = own[FIELD_AUTHORITY] ? own[FIELD_AUTHORITY] : own[FIELD_HOST];
     if (own[FIELD_HOST] && g_ascii_strcasecmp(own[FIELD_HOST], head->host) != 0)
         return fail(error, STATUS_INVALID, "the Host header and :authority differ");
@@ -204,6 +219,11 @@ bool received_head_finish(ReceivedHead *received, GError **error)
         if (!drop_connection_options(received, fields[i].value, &options, error))
             return false;
     return apply_own_fields(received, own, error);
+}
+
+bool received_trailers_finish(ReceivedHead *received, GError **error)
+{
+    return received_head_finish(received, error) && head_check_fields(&received->head, error);
 }
 
 void received_head_clear(ReceivedHead *received)

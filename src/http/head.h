@@ -12,11 +12,14 @@ typedef struct {
     HttpHeader *fields;
 } ReceivedHead;
 
-/* Fills in `head` from `text`, apart from the status. `upgrade` is the header's bare value. */
+/* Fills in `head` from `text`, apart from HTTP/1.1's status. `upgrade` is the header's bare value.
+ */
 bool received_head_finish(ReceivedHead *received, GError **error);
+bool received_trailers_finish(ReceivedHead *received, GError **error);
 void received_head_clear(ReceivedHead *received);
 
 bool head_check_size(size_t size, GError **error);
+bool head_check_fields(const HttpHead *head, GError **error);
 bool head_check_request(const HttpHead *head, GError **error);
 bool head_check_response(const HttpHead *head, GError **error);
 
@@ -31,8 +34,5 @@ static inline bool status_has_body(unsigned status)
     return status_has_length(status) && status != 304;
 }
 
-/* Whether to write a Content-Length. That of a 304 speaks of a body that the client already has. */
-static inline bool response_has_length(const HttpHead *head)
-{
-    return status_has_length(head->status) && head->length >= (head->status == 304 ? 1 : 0);
-}
+/* Whether to write a Content-Length, in a request if `head` has no status. */
+bool head_announces_length(const HttpHead *head);

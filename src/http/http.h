@@ -1,5 +1,5 @@
 /*
- * The one HTTP stack: a server for HTTP/1.1 and HTTP/2, and a client, over any Transport.
+ * The one HTTP stack: a server and a client for HTTP/1.1 and HTTP/2, over any Transport.
  *
  * An exchange is one request and its response, seen from either side: a message comes in and one
  * goes out, each with flow control. Handlers run only from the loop, never from inside a call made
@@ -31,6 +31,7 @@ typedef struct {
     int64_t length; /* of the body, or HTTP_UNKNOWN_LENGTH */
     /* The protocol that a request asks to switch to, or a 101 switches to; else NULL. */
     const char *upgrade;
+    bool accepts_trailers; /* a request's "TE: trailers", which gRPC insists on */
 } HttpHead;
 
 /* The first value of the header, or NULL. `name` is in lower case. */
@@ -55,6 +56,9 @@ void http_exchange_set_handler(HttpExchange *exchange, const HttpHandler *handle
 
 /* The head that came in. Valid until the release. */
 const HttpHead *http_incoming(const HttpExchange *exchange);
+/* From `end` on: the headers that followed the body, if any. Valid until the release. */
+const HttpHead *http_trailers(const HttpExchange *exchange);
+bool http_over_http2(const HttpExchange *exchange);
 
 /*
  * While paused, neither `body` nor `end` runs. An exchange starts reading. While it has no handler,
@@ -73,6 +77,8 @@ void http_send_head(HttpExchange *exchange, const HttpHead *head);
 /* The small pieces sent in one turn of the loop go out in one write. */
 void http_send_body(HttpExchange *exchange, Bytes bytes);
 void http_send_end(HttpExchange *exchange);
+/* Ends with the headers of `trailers`. An empty body has none, nor in HTTP/1.1 a counted one. */
+void http_send_trailers(HttpExchange *exchange, const HttpHead *trailers);
 /* While true, stop producing and wait for `drained`. */
 bool http_congested(const HttpExchange *exchange);
 

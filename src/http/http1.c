@@ -11,7 +11,6 @@
 #include "http/http1.h"
 
 #include "base/error.h"
-#include "http/client.h"
 #include "http/http1_syntax.h"
 
 /* Copying a piece of this size costs more than a write of its own. */
@@ -26,7 +25,8 @@ typedef enum {
     INPUT_WHOLE,
 } InputState;
 
-typedef struct HttpClient {
+typedef struct {
+    HttpClient client;
     Transport *transport; /* NULL once closed */
     Service *service;
     HttpExchange *exchange;
@@ -174,11 +174,17 @@ static void end_message(Connection *connection, Bytes following)
     exchange_deliver(exchange);
 }
 
+static ReceivedHead take_received(Connection *connection)
+{
+    ReceivedHead received = connection->parser.received;
+    connection->parser.received = (ReceivedHead){0};
+    return received;
+}
+
 static const HttpHead *take_head(Connection *connection, bool has_body)
 {
     ReceivedHead *received = &connection->exchange->incoming;
-    *received = connection->parser.received;
-    connection->parser.received = (ReceivedHead){0};
+    *received = take_received(connection);
 
     int64_t length = received->head.length;
     connection->input = INPUT_BODY;
@@ -255,8 +261,10 @@ static bool read_body(Connection *connection, Bytes *input, GError **error)
     if (connection->input_framing == FRAMING_CHUNKS) {
         ParseResult result =
             http1_parse_chunks(&connection->parser, input, pass_body, connection, error);
-        if (result == PARSE_DONE)
+        if (result == PARSE_DONE && connection->exchange) {
+            connection->exchange->trailers = take_received(connection);
             end_message(connection, *input);
+        }
         return result != PARSE_FAILED;
     }
     bool counted = connection->input_framing == FRAMING_LENGTH;
@@ -309,8 +317,16 @@ static void read_end(Connection *connection)
 {
     if (connection->input == INPUT_BODY && connection->input_framing == FRAMING_CLOSE)
         end_message(connection, NO_BYTES);
-    if (connection->transport && !connection->switched)
+    if (!connection->transport || connection->switched)
+        return;
+    if (!connection->service || !connection->service->answers_half_closed ||
+        connection->input != INPUT_WHOLE) {
         close_for_peer(connection);
+        return;
+    }
+    connection->keep_alive = false;
+    if (connection->exchange->outgoing == OUTGOING_NOTHING)
+        enter(connection, PHASE_HALF_CLOSED);
 }
 
 static void update_reading(Connection *connection)
@@ -359,7 +375,7 @@ static void on_ended(const GError *error, void *data)
 static void on_hung_up(void *data)
 {
     Connection *connection = data;
-    if (connection->service && !connection->switched)
+    if (connection->service && !connection->service->answers_half_closed && !connection->switched)
         close_for_peer(connection);
 }
 
@@ -385,6 +401,8 @@ static void send_head(void *carrier, const HttpHead *head)
 {
     Connection *connection = carrier;
     HttpExchange *exchange = connection->exchange;
+    if (connection->service->answers_half_closed)
+        enter(connection, PHASE_BUSY);
     if (head->status == 101) {
         switch_protocols(connection);
     } else if (connection->input == INPUT_UNDECIDED) {
@@ -421,11 +439,12 @@ static bool send_body(void *carrier, Bytes bytes)
     return is_congested(connection);
 }
 
-static void send_end(void *carrier)
+static void send_end(void *carrier, const HttpHead *trailers)
 {
     Connection *connection = carrier;
     if (connection->output_framing == FRAMING_CHUNKS) {
-        queue_text(connection, "0\r\n\r\n");
+        http1_write_last_chunk(&connection->output, trailers);
+        deferred_schedule(&connection->turn);
     } else if (connection->output_framing == FRAMING_CLOSE) {
         flush(connection);
         transport_shutdown(connection->transport);
@@ -483,53 +502,37 @@ void http1_serve(Transport *transport, Bytes first, Service *service)
     on_received(first, service->connection);
 }
 
+static bool client_ready(const HttpClient *client)
+{
+    const Connection *connection = (const Connection *)client;
+    return connection->transport && !connection->exchange && buffer_size(&connection->backlog) == 0;
+}
+
+static void client_request(HttpClient *client, HttpExchange *exchange, const HttpHead *head)
+{
+    Connection *connection = (Connection *)client;
+    exchange->ops = &carrier_ops;
+    exchange->carrier = connection;
+    connection->exchange = exchange;
+    connection->asked_head = g_str_equal(head->method, "HEAD");
+    connection->asked_upgrade = head->upgrade;
+    connection->informational_responses = 0;
+    Framing framing = head->length > 0 ? FRAMING_LENGTH : FRAMING_NONE;
+    queue_head(connection, head, head->length < 0 ? FRAMING_CHUNKS : framing);
+}
+
+static void client_free(HttpClient *client)
+{
+    g_autoptr(Connection) connection = (Connection *)client;
+    connection->orphaned = true;
+    if (!connection->exchange)
+        connection_close(connection, NULL);
+}
+
 HttpClient *http_client_new(Transport *transport)
 {
-    return g_rc_box_acquire(connection_new(transport, NULL));
-}
-
-void http_client_free(HttpClient *client)
-{
-    if (!client)
-        return;
-    client->orphaned = true;
-    if (!client->exchange)
-        connection_close(client, NULL);
-    connection_unref(client);
-}
-
-bool http_client_ready(const HttpClient *client)
-{
-    return client->transport && !client->exchange && buffer_size(&client->backlog) == 0;
-}
-
-HttpExchange *http_client_request(HttpClient *client, const HttpHead *head,
-                                  const HttpHandler *handler, void *data)
-{
-    HttpExchange *exchange = exchange_new(&carrier_ops, client);
-    exchange->is_client = true;
-    exchange->handler = handler;
-    exchange->data = data;
-
-    g_autoptr(GError) error = NULL;
-    if (head_check_request(head, &error) && !http_client_ready(client))
-        fail(&error, STATUS_DISCONNECTED, "the connection is closed or in use");
-    if (error) {
-        exchange_detach(exchange, error);
-        return exchange;
-    }
-
-    HttpHead request = *head;
-    request.status = 0;
-    if (request.upgrade)
-        request.length = 0;
-    exchange->outgoing = OUTGOING_BODY;
-    exchange->unsent = request.length;
-    client->exchange = exchange;
-    client->asked_head = g_str_equal(request.method, "HEAD");
-    client->asked_upgrade = request.upgrade;
-    client->informational_responses = 0;
-    Framing framing = request.length > 0 ? FRAMING_LENGTH : FRAMING_NONE;
-    queue_head(client, &request, request.length < 0 ? FRAMING_CHUNKS : framing);
-    return exchange;
+    static const ClientOps ops = {client_ready, client_request, client_free};
+    Connection *connection = g_rc_box_acquire(connection_new(transport, NULL));
+    connection->client.ops = &ops;
+    return &connection->client;
 }

@@ -10,12 +10,10 @@ static void append_text(Buffer *buffer, const char *text)
     buffer_append(buffer, bytes_of_text(text));
 }
 
-/* Trailers come through the same callbacks, and are dropped. */
 static int on_text(llhttp_t *llhttp, const char *text, size_t size)
 {
     Http1Parser *parser = llhttp->data;
-    if (!parser->in_body)
-        buffer_append(&parser->received.text, BYTES(text, size));
+    buffer_append(&parser->received.text, BYTES(text, size));
     return HPE_OK;
 }
 
@@ -136,7 +134,6 @@ static bool finish_head(Http1Parser *parser, GError **error)
         return fail(error, STATUS_INVALID, "malformed HTTP: the version is not 1.0 or 1.1");
     if (!received_head_finish(&parser->received, error))
         return false;
-    parser->in_body = true;
     parser->overhead = 0;
     parser->old_version = llhttp->http_minor == 0;
     parser->keep_alive = !parser->old_version && !(llhttp->flags & F_CONNECTION_CLOSE);
@@ -173,6 +170,8 @@ ParseResult http1_parse_chunks(Http1Parser *parser, Bytes *input,
         fail(error, STATUS_TOO_LARGE, "a chunk's extensions or the trailers are too large");
         return PARSE_FAILED;
     }
+    if (result == PARSE_DONE && !received_trailers_finish(&parser->received, error))
+        return PARSE_FAILED;
     return result;
 }
 
@@ -194,12 +193,10 @@ static void write_field(Buffer *output, const char *name, const char *value)
     append_text(output, "\r\n");
 }
 
-static bool announces_length(const HttpHead *head)
+static void write_headers(Buffer *output, const HttpHead *head)
 {
-    if (head->status)
-        return response_has_length(head);
-    return head->length > 0 ||
-           !(g_str_equal(head->method, "GET") || g_str_equal(head->method, "HEAD"));
+    for (size_t i = 0; i < head->header_count; i++)
+        write_field(output, head->headers[i].name, head->headers[i].value);
 }
 
 void http1_write_head(Buffer *output, const HttpHead *head, Framing framing, bool closing)
@@ -216,8 +213,7 @@ void http1_write_head(Buffer *output, const HttpHead *head, Framing framing, boo
         append_text(output, " HTTP/1.1\r\n");
         write_field(output, "Host", head->host);
     }
-    for (size_t i = 0; i < head->header_count; i++)
-        write_field(output, head->headers[i].name, head->headers[i].value);
+    write_headers(output, head);
 
     if (head->upgrade && (!head->status || head->status == 101)) {
         write_field(output, "Connection", "Upgrade");
@@ -225,10 +221,12 @@ void http1_write_head(Buffer *output, const HttpHead *head, Framing framing, boo
     } else {
         if (framing == FRAMING_CHUNKS) {
             write_field(output, "Transfer-Encoding", "chunked");
-        } else if (announces_length(head)) {
+        } else if (head_announces_length(head)) {
             snprintf(text, sizeof text, "%" PRId64, head->length);
             write_field(output, "Content-Length", text);
         }
+        if (!head->status && head->accepts_trailers)
+            append_text(output, "TE: trailers\r\nConnection: TE\r\n");
         if (closing)
             write_field(output, "Connection", "close");
     }
@@ -240,4 +238,11 @@ void http1_write_chunk_size(Buffer *output, size_t size)
     char text[24];
     snprintf(text, sizeof text, "%zx\r\n", size);
     append_text(output, text);
+}
+
+void http1_write_last_chunk(Buffer *output, const HttpHead *trailers)
+{
+    http1_write_chunk_size(output, 0);
+    write_headers(output, trailers);
+    append_text(output, "\r\n");
 }

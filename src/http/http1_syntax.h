@@ -21,10 +21,9 @@ typedef enum {
 
 typedef struct {
     llhttp_t llhttp;
-    ReceivedHead received; /* for the caller to take, once done */
+    ReceivedHead received; /* the head, then the trailers: for the caller to take */
     bool keep_alive, old_version;
 
-    bool in_body;
     uint8_t last_byte;
     size_t overhead; /* bytes since the last one of a body */
     void (*body)(Bytes bytes, void *data);
@@ -42,3 +41,4 @@ ParseResult http1_parse_chunks(Http1Parser *parser, Bytes *input,
 /* Of a request if `head` has no status. */
 void http1_write_head(Buffer *output, const HttpHead *head, Framing framing, bool closing);
 void http1_write_chunk_size(Buffer *output, size_t size);
+void http1_write_last_chunk(Buffer *output, const HttpHead *trailers);

@@ -5,14 +5,13 @@
  *
  * Handlers run inside nghttp2's callbacks, where only submitting is allowed. So frames are made and
  * written in a turn of their own.
+ *
+ * A client is the same connection without a service.
  */
 #include "http/http2.h"
 
-#include <inttypes.h>
-#include <nghttp2/nghttp2.h>
-#include <stdio.h>
-
 #include "base/error.h"
+#include "http/http2_syntax.h"
 
 #define MAX_STREAMS 2048
 #define STREAM_WINDOW MIB
@@ -25,6 +24,7 @@
 #define WRITE_SIZE (240 * KIB)
 
 typedef struct {
+    HttpClient client;
     Transport *transport; /* NULL once closed */
     Service *service;
     nghttp2_session *session;
@@ -35,6 +35,10 @@ typedef struct {
     int32_t unfinished_head; /* the stream whose head is arriving */
     size_t held;             /* by all exchanges */
     size_t uncredited;       /* received, and not yet given back to the connection's window */
+
+    /* Of a client. */
+    const char *scheme;
+    bool orphaned;
 } Connection;
 
 typedef struct {
@@ -42,10 +46,17 @@ typedef struct {
     Connection *connection;
     int32_t id;
     HttpExchange *exchange;
-    bool dispatched, abandoned;
-    size_t head_size, held, discarded;
-    Buffer cookie, output;
+    bool dispatched; /* the incoming head is whole */
+    bool abandoned;
+    bool asked_head;     /* of a client */
+    bool ends_with_head; /* the outgoing message does */
+    size_t held, discarded;
+    Http2Reader reader;
+    Buffer output;
+    Http2Fields *trailers; /* to follow the output */
 } Stream;
+
+static const CarrierOps carrier_ops;
 
 static void connection_clear(void *data)
 {
@@ -62,17 +73,35 @@ static void connection_unref(Connection *connection)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Connection, connection_unref)
 
+static void enter(Connection *connection, Phase phase)
+{
+    if (connection->service)
+        connection->service->enter(connection->service, phase);
+}
+
+static Stream *stream_new(Connection *connection, HttpExchange *exchange)
+{
+    Stream *stream = g_new(Stream, 1);
+    *stream = (Stream){{stream}, connection, .exchange = exchange};
+    exchange->ops = &carrier_ops;
+    exchange->carrier = stream;
+    exchange->http2 = true;
+    g_queue_push_tail_link(&connection->streams, &stream->link);
+    return stream;
+}
+
 static void stream_free(Stream *stream, const GError *error)
 {
     Connection *connection = stream->connection;
     nghttp2_session_set_stream_user_data(connection->session, stream->id, NULL);
     g_queue_unlink(&connection->streams, &stream->link);
     connection->held -= stream->held;
-    if (!stream->dispatched)
+    if (!stream->dispatched && !stream->exchange->is_client)
         exchange_unref(stream->exchange);
     exchange_detach(stream->exchange, error);
-    buffer_clear(&stream->cookie);
+    http2_reader_clear(&stream->reader);
     buffer_clear(&stream->output);
+    g_clear_pointer(&stream->trailers, http2_fields_free);
     g_free(stream);
 }
 
@@ -107,7 +136,7 @@ static void connection_close(Connection *connection, const GError *error)
     while (connection->streams.head)
         stream_free(connection->streams.head->data, error);
     transport_close(g_steal_pointer(&connection->transport));
-    connection->service->enter(connection->service, PHASE_CLOSED);
+    enter(connection, PHASE_CLOSED);
     connection_unref(connection);
 }
 
@@ -128,16 +157,17 @@ static void take_turn(void *data)
         nghttp2_session_consume_connection(session, connection->uncredited);
         connection->uncredited = 0;
     }
+    if (connection->orphaned && !connection->streams.head)
+        nghttp2_session_terminate_session(session, NGHTTP2_NO_ERROR);
     if (!write_frames(connection) ||
         !(nghttp2_session_want_read(session) || nghttp2_session_want_write(session)))
         close_because(connection, "the session is over");
     else if (nghttp2_session_get_outbound_queue_size(session) > MAX_QUEUED_FRAMES)
-        close_because(connection, "the client does not read");
+        close_because(connection, "the peer does not read");
     else if (connection->unfinished_head)
-        connection->service->enter(connection->service, PHASE_HEAD);
+        enter(connection, PHASE_HEAD);
     else
-        connection->service->enter(connection->service,
-                                   connection->streams.head ? PHASE_BUSY : PHASE_IDLE);
+        enter(connection, connection->streams.head ? PHASE_BUSY : PHASE_IDLE);
 
     while (connection->drained.head) {
         g_autoptr(HttpExchange) exchange = g_queue_pop_head(&connection->drained);
@@ -174,46 +204,39 @@ static ssize_t read_output(nghttp2_session *session, int32_t id, uint8_t *memory
     buffer_clear(&stream->output);
     if (size > 0 && stream->exchange->congested)
         g_queue_push_tail(&connection->drained, exchange_ref(stream->exchange));
-    if (stream->exchange->outgoing == OUTGOING_ENDED)
+    if (stream->trailers &&
+        nghttp2_submit_trailer(session, id, stream->trailers->list, stream->trailers->count) == 0)
+        *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
+    else if (stream->exchange->outgoing == OUTGOING_ENDED)
         *flags |= NGHTTP2_DATA_FLAG_EOF;
     else if (size == 0) /* The failure resets the stream, after all that was sent. */
         return stream->abandoned ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE : NGHTTP2_ERR_DEFERRED;
     return (ssize_t)size;
 }
 
-/* nghttp2 copies both, and puts the name in lower case. */
-static nghttp2_nv field_of(const char *name, const char *value)
+static const nghttp2_data_provider *body_of(const Stream *stream)
 {
-    return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value)};
+    static const nghttp2_data_provider provider = {.read_callback = read_output};
+    return stream->ends_with_head ? NULL : &provider;
 }
 
 static void send_continue(void *carrier)
 {
     Stream *stream = carrier;
-    nghttp2_nv status = field_of(":status", "100");
+    g_autoptr(Http2Fields) fields = http2_response_fields(&(HttpHead){.status = 100});
     nghttp2_submit_headers(stream->connection->session, NGHTTP2_FLAG_NONE, stream->id, NULL,
-                           &status, 1, NULL);
+                           fields->list, fields->count, NULL);
     deferred_schedule(&stream->connection->turn);
 }
 
 static void send_head(void *carrier, const HttpHead *head)
 {
     Stream *stream = carrier;
-    char status[12], length[24];
-    snprintf(status, sizeof status, "%u", head->status);
-    snprintf(length, sizeof length, "%" PRId64, head->length);
-
-    g_autofree nghttp2_nv *fields = g_new(nghttp2_nv, head->header_count + 2);
-    size_t count = 0;
-    fields[count++] = field_of(":status", status);
-    for (size_t i = 0; i < head->header_count; i++)
-        fields[count++] = field_of(head->headers[i].name, head->headers[i].value);
-    if (response_has_length(head))
-        fields[count++] = field_of("content-length", length);
-
-    nghttp2_data_provider body = {.read_callback = read_output};
-    if (nghttp2_submit_response(stream->connection->session, stream->id, fields, count,
-                                stream->exchange->bodiless ? NULL : &body) < 0)
+    g_autoptr(Http2Fields) fields = http2_response_fields(head);
+    /* gRPC reports an error in a head that also ends the stream, and takes no other form. */
+    stream->ends_with_head = stream->exchange->bodiless || head->length == 0;
+    if (nghttp2_submit_response(stream->connection->session, stream->id, fields->list,
+                                fields->count, body_of(stream)) < 0)
         reset_stream(stream, NGHTTP2_INTERNAL_ERROR);
     deferred_schedule(&stream->connection->turn);
 }
@@ -226,9 +249,12 @@ static bool send_body(void *carrier, Bytes bytes)
     return buffer_size(&stream->output) >= CONGESTED_SIZE;
 }
 
-static void send_end(void *carrier)
+static void send_end(void *carrier, const HttpHead *trailers)
 {
-    resume_stream(carrier);
+    Stream *stream = carrier;
+    if (trailers->header_count > 0)
+        stream->trailers = http2_trailer_fields(trailers);
+    resume_stream(stream);
 }
 
 static void consumed(void *carrier, size_t size)
@@ -243,36 +269,29 @@ static void consumed(void *carrier, size_t size)
 static void abandon(void *carrier)
 {
     Stream *stream = carrier;
+    const HttpExchange *exchange = stream->exchange;
     stream->abandoned = true;
-    if (stream->exchange->outgoing == OUTGOING_NOTHING)
+    if (exchange->is_client && !(exchange->whole && exchange->outgoing == OUTGOING_ENDED))
+        reset_stream(stream, NGHTTP2_CANCEL);
+    else if (exchange->outgoing == OUTGOING_NOTHING)
         reset_stream(stream, NGHTTP2_INTERNAL_ERROR);
     else
         resume_stream(stream);
 }
 
+static const CarrierOps carrier_ops = {send_continue, send_head, send_body,
+                                       send_end,      consumed,  abandon};
+
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *data)
 {
-    static const CarrierOps ops = {send_continue, send_head, send_body,
-                                   send_end,      consumed,  abandon};
     Connection *connection = data;
     if (!connection->transport)
         return NGHTTP2_ERR_CALLBACK_FAILURE;
-    if (frame->headers.cat != NGHTTP2_HCAT_REQUEST)
+    if (!connection->service || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
-    Stream *stream = g_new(Stream, 1);
-    *stream = (Stream){{stream}, connection, frame->hd.stream_id, exchange_new(&ops, stream)};
-    g_queue_push_tail_link(&connection->streams, &stream->link);
-    connection->unfinished_head = stream->id;
+    Stream *stream = stream_new(connection, exchange_new(NULL, NULL));
+    connection->unfinished_head = stream->id = frame->hd.stream_id;
     return nghttp2_session_set_stream_user_data(session, stream->id, stream);
-}
-
-static void add_field(Stream *stream, Bytes name, Bytes value)
-{
-    Buffer *text = &stream->exchange->incoming.text;
-    buffer_append(text, name);
-    buffer_append(text, BYTES("", 1));
-    buffer_append(text, value);
-    buffer_append(text, BYTES("", 1));
 }
 
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name,
@@ -280,18 +299,8 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
                      void *data)
 {
     Stream *stream = find_stream(session, frame->hd.stream_id);
-    if (!stream || stream->dispatched) /* trailers are dropped */
-        return 0;
-    stream->head_size += name_size + value_size + strlen(": \r\n");
-    if (stream->head_size > HTTP_MAX_HEAD_SIZE)
-        return 0;
-    if (!g_str_equal(name, "cookie")) {
-        add_field(stream, BYTES(name, name_size), BYTES(value, value_size));
-        return 0;
-    }
-    if (buffer_size(&stream->cookie) > 0)
-        buffer_append(&stream->cookie, bytes_of_text("; "));
-    buffer_append(&stream->cookie, BYTES(value, value_size));
+    if (stream && frame->hd.type == NGHTTP2_HEADERS)
+        http2_reader_add(&stream->reader, BYTES(name, name_size), BYTES(value, value_size));
     return 0;
 }
 
@@ -303,39 +312,53 @@ static int on_invalid_header(nghttp2_session *session, const nghttp2_frame *fram
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
-static bool finish_head(Stream *stream, GError **error)
+static void begin_request(Stream *stream, bool last)
+{
+    Connection *connection = stream->connection;
+    g_autoptr(GError) refusal = NULL;
+    http2_read_request(&stream->reader, last, &stream->exchange->incoming, &refusal);
+    stream->dispatched = true;
+    stream->exchange->whole = last;
+    connection->unfinished_head = 0;
+    enter(connection, PHASE_BUSY);
+    connection->service->request(connection->service, stream->exchange, refusal);
+}
+
+static bool begin_response(Stream *stream, bool last, GError **error)
 {
     ReceivedHead *received = &stream->exchange->incoming;
-    if (!head_check_size(stream->head_size, error))
+    if (!http2_read_response(&stream->reader, stream->asked_head, last, received, error))
         return false;
-    if (buffer_size(&stream->cookie) > 0)
-        add_field(stream, bytes_of_text("cookie"), buffer_bytes(&stream->cookie));
-    buffer_clear(&stream->cookie);
-    if (!received_head_finish(received, error))
-        return false;
-    if (stream->exchange->whole) {
-        received->head.length = 0;
-        received->expects_continue = false;
-    }
-    return head_check_request(&received->head, error);
+    if (received->head.status < 200)
+        received_head_clear(received);
+    else
+        stream->dispatched = stream->exchange->head_due = true;
+    return true;
+}
+
+static bool read_fields(Stream *stream, bool last, GError **error)
+{
+    if (stream->dispatched)
+        return http2_read_trailers(&stream->reader, &stream->exchange->trailers, error);
+    if (stream->exchange->is_client)
+        return begin_response(stream, last, error);
+    begin_request(stream, last);
+    return true;
 }
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *data)
 {
-    Connection *connection = data;
     Stream *stream = find_stream(session, frame->hd.stream_id);
     if (!stream || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     g_autoptr(HttpExchange) exchange = exchange_ref(stream->exchange);
-    if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM)
+    g_autoptr(GError) error = NULL;
+    bool last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
+    if (frame->hd.type == NGHTTP2_HEADERS && !read_fields(stream, last, &error)) {
+        reset_stream(stream, NGHTTP2_PROTOCOL_ERROR);
+        stream_free(stream, error);
+    } else if (last) {
         exchange->whole = true;
-    if (!stream->dispatched && frame->hd.type == NGHTTP2_HEADERS) {
-        g_autoptr(GError) refusal = NULL;
-        finish_head(stream, &refusal);
-        stream->dispatched = true;
-        connection->unfinished_head = 0;
-        connection->service->enter(connection->service, PHASE_BUSY);
-        connection->service->request(connection->service, exchange, refusal);
     }
     exchange_deliver(exchange);
     return 0;
@@ -369,11 +392,11 @@ static int on_stream_close(nghttp2_session *session, int32_t id, uint32_t code, 
     const HttpExchange *exchange = stream->exchange;
     g_autoptr(GError) error = NULL;
     if (code != NGHTTP2_NO_ERROR || !exchange->whole ||
-        (exchange->outgoing != OUTGOING_ENDED && !exchange->bodiless))
+        (exchange->outgoing != OUTGOING_ENDED && !stream->ends_with_head))
         fail(&error, STATUS_DISCONNECTED, "the HTTP/2 stream was reset: %s",
              nghttp2_http2_strerror(code));
     /* What it held may have kept the connection's window shut. */
-    if (stream->held > 0)
+    if (stream->held > 0 || connection->orphaned)
         deferred_schedule(&connection->turn);
     stream_free(stream, error);
     return 0;
@@ -393,7 +416,7 @@ static void on_received(Bytes bytes, void *data)
 
 static void on_ended(const GError *error, void *data)
 {
-    close_because(data, error ? error->message : "the client closed it");
+    close_because(data, error ? error->message : "the peer closed it");
 }
 
 static void stop(void *data, const GError *reason)
@@ -413,7 +436,10 @@ static nghttp2_session *session_new(Connection *connection)
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MAX_STREAMS},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_MAX_HEAD_SIZE},
+        {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
     };
+    /* Some clients take offence at the last from a server. */
+    size_t count = G_N_ELEMENTS(settings) - (connection->service ? 1 : 0);
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;
     nghttp2_session *session = NULL;
@@ -428,8 +454,10 @@ static nghttp2_session *session_new(Connection *connection)
     nghttp2_option_set_no_auto_window_update(options, 1);
     nghttp2_option_set_no_closed_streams(options, 1);
     nghttp2_option_set_max_send_header_block_length(options, 2 * HTTP_MAX_HEAD_SIZE);
-    if (nghttp2_session_server_new2(&session, callbacks, connection, options) < 0 ||
-        nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, settings, G_N_ELEMENTS(settings)) < 0 ||
+    int result = connection->service
+                     ? nghttp2_session_server_new2(&session, callbacks, connection, options)
+                     : nghttp2_session_client_new2(&session, callbacks, connection, options);
+    if (result < 0 || nghttp2_submit_settings(session, NGHTTP2_FLAG_NONE, settings, count) < 0 ||
         nghttp2_session_set_local_window_size(session, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW) < 0)
         g_error("out of memory for an HTTP/2 session");
     nghttp2_session_callbacks_del(callbacks);
@@ -437,7 +465,7 @@ static nghttp2_session *session_new(Connection *connection)
     return session;
 }
 
-void http2_serve(Transport *transport, Bytes first, Service *service)
+static Connection *connection_new(Transport *transport, Service *service)
 {
     static const TransportHandler handler = {on_received, take_turn, on_ended};
     Connection *connection = g_rc_box_new0(Connection);
@@ -445,8 +473,50 @@ void http2_serve(Transport *transport, Bytes first, Service *service)
     connection->service = service;
     connection->session = session_new(connection);
     connection->turn = (Deferred){take_turn, connection};
-    service->stop = stop;
-    service->connection = connection;
     transport_start(transport, &handler, connection);
-    on_received(first, connection);
+    return connection;
+}
+
+void http2_serve(Transport *transport, Bytes first, Service *service)
+{
+    service->stop = stop;
+    service->connection = connection_new(transport, service);
+    on_received(first, service->connection);
+}
+
+static bool client_ready(const HttpClient *client)
+{
+    const Connection *connection = (const Connection *)client;
+    return connection->transport && nghttp2_session_check_request_allowed(connection->session);
+}
+
+static void client_request(HttpClient *client, HttpExchange *exchange, const HttpHead *head)
+{
+    Connection *connection = (Connection *)client;
+    g_autoptr(Http2Fields) fields = http2_request_fields(head, connection->scheme);
+    Stream *stream = stream_new(connection, exchange);
+    stream->asked_head = g_str_equal(head->method, "HEAD");
+    stream->ends_with_head = head->length == 0;
+    stream->id = nghttp2_submit_request(connection->session, NULL, fields->list, fields->count,
+                                        body_of(stream), stream);
+    if (stream->id < 0)
+        g_error("out of memory for an HTTP/2 request");
+    deferred_schedule(&connection->turn);
+}
+
+static void client_free(HttpClient *client)
+{
+    g_autoptr(Connection) connection = (Connection *)client;
+    connection->orphaned = true;
+    deferred_schedule(&connection->turn);
+}
+
+HttpClient *http_client_new_http2(Transport *transport, bool over_tls)
+{
+    static const ClientOps ops = {client_ready, client_request, client_free};
+    Connection *connection = g_rc_box_acquire(connection_new(transport, NULL));
+    connection->client.ops = &ops;
+    connection->scheme = over_tls ? "https" : "http";
+    deferred_schedule(&connection->turn);
+    return &connection->client;
 }

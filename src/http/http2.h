@@ -1,4 +1,4 @@
-/* A server's HTTP/2 connection. Private to this library. */
+/* An HTTP/2 connection, in either role. Private to this library. */
 #pragma once
 
 #include "http/exchange.h"

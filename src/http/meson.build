@@ -12,14 +12,18 @@ endif
 http_libraries = [base, llhttp, dependency('libnghttp2')]
 http = declare_dependency(
   link_with: static_library('http',
+    'client.c',
+    'draft.c',
     'exchange.c',
     'fetch.c',
     'head.c',
     'http1.c',
     'http1_syntax.c',
     'http2.c',
+    'http2_syntax.c',
     'multipart.c',
     'query.c',
+    'relay.c',
     'server.c',
     dependencies: http_libraries),
   dependencies: http_libraries)

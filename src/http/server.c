@@ -49,6 +49,7 @@ typedef struct {
 
 static void accepted_free(Accepted *accepted)
 {
+    const HttpServerOptions *options = &accepted->server->options;
     g_queue_unlink(&accepted->server->connections, &accepted->link);
     timer_free(accepted->timer);
     watch_free(accepted->watch);
@@ -57,6 +58,8 @@ static void accepted_free(Accepted *accepted)
         transport_close(accepted->transport);
     buffer_clear(&accepted->first);
     g_free(accepted);
+    if (options->disconnected)
+        options->disconnected(options->data);
 }
 
 static void accepted_stop(Accepted *accepted, const GError *reason)
@@ -227,7 +230,7 @@ static Accepted *accepted_new(HttpServer *server)
     if (server->connections.length >= server->options.max_connections)
         return NULL;
     Accepted *accepted = g_new(Accepted, 1);
-    *accepted = (Accepted){.service = {on_request, enter},
+    *accepted = (Accepted){.service = {on_request, enter, server->options.answers_half_closed},
                            .link = {accepted},
                            .server = server,
                            .timer = timer_new(on_timeout, accepted),

@@ -18,7 +18,15 @@ typedef struct {
      * request, and returns its content type, a constant. The default is plain text.
      */
     const char *(*render_refusal)(unsigned status, const char *message, Buffer *body, void *data);
+    /* Optional. A connection is gone. Must not free the server. */
+    void (*disconnected)(void *data);
     void *data;
+
+    /*
+     * An HTTP/1.1 client that stops sending has usually gone away. With this it may still read the
+     * response to its last request, if that begins within the head's time limit.
+     */
+    bool answers_half_closed;
 
     /* Zero means the default. */
     unsigned max_connections; /* 16,384 */
