@@ -44,6 +44,13 @@ static const Setting settings[] = {
      "Disk requests of a sandbox."},
 
     {"node", NUMBER(pool_size, 0, 1024), "8", "VMs kept restored, so that a create is instant."},
+    {"node", NUMBER(pool_memory_mib, 0, 1073741824), "4096",
+     "Memory that the pooled VMs of all templates but base may add up to."},
+    {"node", NUMBER(pool_keep_seconds, 1, 31536000), "600",
+     "Such a template's pool shrinks to the number of creates that it had in this time."},
+    {"node", NUMBER(template_keep_seconds, 1, 31536000), "86400",
+     "A template that is unused for this long leaves the node; object storage keeps it."},
+    {"node", NUMBER(layer_cache_mib, 0, 1073741824), "20480", "Disk space for cached build steps."},
     {"node", NUMBER(max_sandboxes, 1, 16384), "1024", "Running sandboxes, whatever their size."},
     {"node", NUMBER(memory_overcommit, 1, 100), "8",
      "Sandboxes' memory may add up to this many times the host's."},

@@ -17,7 +17,8 @@ typedef struct {
     unsigned disk_mib_per_second, disk_operations_per_second;
 
     /* [node] */
-    unsigned pool_size;
+    unsigned pool_size, pool_memory_mib, pool_keep_seconds;
+    unsigned template_keep_seconds, layer_cache_mib;
     unsigned max_sandboxes;
     unsigned memory_overcommit, cpu_overcommit;
     unsigned reserve_memory_mib, reserve_disk_mib;

@@ -15,7 +15,8 @@
 /* Owned by root, readable by the services. */
 #define CONFIG_FILE "space.conf"
 #define PROGRAMS_DIR "bin"
-#define RUNTIMES_DIR "runtimes" /* one folder a runtime, named by its ID */
+#define RUNTIMES_DIR "runtimes"      /* one folder a runtime, named by its ID */
+#define BLANK_DISK_FILE "blank.ext4" /* an empty file system of BLANK_DISK_MIB */
 #define LOG_FILE "space.log"
 #define MANAGER_LOCK_FILE "nodemgr.lock" /* the node manager holds an F_SETLK write lock on it */
 #define PUBLIC_AUTHORITY_FILE "authority.pem" /* of the public listener's generated certificate */

@@ -1,9 +1,15 @@
 #include "cli/image.h"
 
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/layout.h"
 #include "base/random.h"
 #include "cli/cache.h"
+#include "cli/files.h"
 #include "cli/recipes.h"
 #include "cli/tool.h"
+#include "wire/node.h"
 
 #define DISK_FILE "disk.ext4"
 #define STAMP_LENGTH 26
@@ -61,4 +67,18 @@ char *image_prepare(unsigned disk_mib, GError **error)
     if (!cache_ensure(id, "the base template's disk", build_disk, size, error))
         return NULL;
     return g_steal_pointer(&id);
+}
+
+/* It keeps its journal as it grows, so that has the size for a disk of the usual 10 GiB. */
+bool image_ensure_blank(const char *folder, const char *log, GError **error)
+{
+    g_autofree char *path = g_build_filename(folder, BLANK_DISK_FILE, NULL);
+    g_autofree char *draft = g_strconcat(path, ASIDE_SUFFIX, NULL);
+    if (file_exists(path))
+        return true;
+    return tree_remove(draft, error) &&
+           tool_run(ARGUMENTS(MKE2FS, "-J", "size=64", draft, G_STRINGIFY(BLANK_DISK_MIB) "m"),
+                    folder, log, error) &&
+           (chmod(draft, 0644) == 0 || fail_errno(error, "cannot set the mode of %s", draft)) &&
+           file_publish(draft, path, error);
 }

@@ -15,3 +15,6 @@ char *image_tree_path(void);
 
 /* The name of the cache entry that holds the base template's system. */
 char *image_system_name(void);
+
+/* Makes an installation's BLANK_DISK_FILE, unless it has it. */
+bool image_ensure_blank(const char *folder, const char *log, GError **error);

@@ -106,6 +106,8 @@ bool provision(Installation *installation, const Config *config, const Address *
     g_autofree char *runtimes = installation_path(installation, RUNTIMES_DIR);
     g_autofree char *daemon = installation_path(installation, PROGRAMS_DIR "/" GUEST_PROGRAM);
     g_autofree char *log = installation_path(installation, LOG_FILE);
+    if (!image_ensure_blank(installation->dir, log, error))
+        return false;
     char *runtime = runtime_install(runtimes, daemon, log, error);
     if (!runtime)
         return false;

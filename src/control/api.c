@@ -22,13 +22,9 @@ typedef struct {
     GError *error;
 } Job;
 
-static const Endpoint *const public_api[] = {e2b_list_endpoints,
-                                             e2b_observe_endpoints,
-                                             e2b_sandbox_endpoints,
-                                             e2b_snapshot_endpoints,
-                                             space_endpoints,
-                                             network_endpoints,
-                                             NULL};
+static const Endpoint *const public_api[] = {
+    e2b_list_endpoints,     e2b_observe_endpoints, e2b_sandbox_endpoints, e2b_snapshot_endpoints,
+    e2b_template_endpoints, space_endpoints,       network_endpoints,     NULL};
 static const Endpoint *const admin_api[] = {admin_endpoints, NULL};
 
 bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, int64_t maximum,

@@ -43,7 +43,8 @@ typedef struct {
 
 /* Each ends with an empty entry. */
 extern const Endpoint e2b_sandbox_endpoints[], e2b_snapshot_endpoints[], e2b_list_endpoints[],
-    e2b_observe_endpoints[], space_endpoints[], network_endpoints[], admin_endpoints[];
+    e2b_template_endpoints[], e2b_observe_endpoints[], space_endpoints[], network_endpoints[],
+    admin_endpoints[];
 
 /* The sandbox is killed if the caller has gone, and so will never learn of it. */
 void api_note_created(ApiCall *call, const char *sandbox);

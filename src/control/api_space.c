@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "control/api_call.h"
 #include "control/lifecycle.h"
-#include "control/scheduler.h"
 #include "control/snapshots.h"
+#include "control/templates.h"
 
 static const char *const kinds[] = {"disk", "full", NULL};
 
@@ -115,19 +115,27 @@ static bool set_sandbox_policy(ApiCall *call, GError **error)
     return answer_sandbox(call, lifecycle_set_policy(call->tenant, call->name, call->body, error));
 }
 
-/* These two serve a template, or with no name in the path, the tenant. */
+/* These serve a template, or with no name in the path, the tenant. */
+static bool find_scope(const ApiCall *call, Template *template, GError **error)
+{
+    *template = (Template){0};
+    return !*call->name || templates_find(call->tenant, call->name, template, error);
+}
+
 static bool get_settings(ApiCall *call, GError **error)
 {
-    if (*call->name && !scheduler_place(call->name, &(Placement){0}, error))
+    Template template;
+    if (!find_scope(call, &template, error))
         return false;
-    call->response = policy_get_settings(call->tenant, call->name, error);
+    call->response = policy_get_settings(call->tenant, template.id, error);
     return call->response != NULL;
 }
 
 static bool put_settings(ApiCall *call, GError **error)
 {
-    return (!*call->name || scheduler_place(call->name, &(Placement){0}, error)) &&
-           policy_put_settings(call->tenant, call->name, call->body, error) &&
+    Template template;
+    return find_scope(call, &template, error) &&
+           policy_put_settings(call->tenant, template.id, call->body, error) &&
            get_settings(call, error);
 }
 

@@ -7,13 +7,27 @@
 #include "control/scheduler.h"
 #include "control/snapshots.h"
 #include "control/steps.h"
+#include "control/templates.h"
 
 /* 100 random bits. */
 #define ID_LENGTH 20
 #define FORK_THREADS 8
 
-/* `model` has all but what is particular to each new sandbox. */
-static Sandbox *create_from(const Sandbox *model, GError **error)
+/* Now that the record pins the version, one that still has a tag is sure to stay. */
+static bool pin_version(const Sandbox *sandbox, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
+    if (sandbox->builder || *sandbox->source ||
+        template_kind(sandbox->version) != TEMPLATE_VERSION ||
+        templates_note_use(sandbox->template, sandbox->version, &fault))
+        return true;
+    store_erase(sandbox->execution.sandbox, NULL);
+    return fail(error,
+                error_status(fault) == STATUS_CONFLICT ? STATUS_EXHAUSTED : error_status(fault),
+                "cannot use template %s: %s", sandbox->alias, fault->message);
+}
+
+Sandbox *create_from(const Sandbox *model, GError **error)
 {
     g_autoptr(Sandbox) sandbox = g_memdup2(model, sizeof *model);
     sandbox->strings = NULL;
@@ -29,7 +43,8 @@ static Sandbox *create_from(const Sandbox *model, GError **error)
     sandbox->due_ms = steps_due_time(sandbox);
 
     LOCK_NAME(sandbox->execution.sandbox);
-    if (!network_note_initial(sandbox, error) || !store_insert(sandbox, error))
+    if (!network_note_initial(sandbox, error) || !store_insert(sandbox, error) ||
+        !pin_version(sandbox, error))
         return NULL;
     if (steps_converge(sandbox, error))
         return g_steal_pointer(&sandbox);
@@ -49,7 +64,7 @@ static char *variable_name(const char *variable)
     return g_strndup(variable, strcspn(variable, "="));
 }
 
-/* The owner's variables, but for those that the new sandbox sets itself. */
+/* The inherited variables, but for those that the new sandbox sets itself. */
 static void inherit_environment(TextList own, TextList inherited, Buffer *environment)
 {
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -60,42 +75,75 @@ static void inherit_environment(TextList own, TextList inherited, Buffer *enviro
                 text_list_add(environment, variable);
 }
 
+/* What a new sandbox borrows from. */
+typedef struct {
+    Template template;
+    Version *version;
+    Sandbox *owner; /* of a snapshot */
+    Buffer environment;
+} Origin;
+
+static void origin_clear(Origin *origin)
+{
+    g_clear_pointer(&origin->version, version_free);
+    g_clear_pointer(&origin->owner, sandbox_free);
+    buffer_clear(&origin->environment);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Origin, origin_clear)
+
 static void inherit(Sandbox *model, const Sandbox *owner, Buffer *environment)
 {
     model->execution = owner->execution;
     model->resources = owner->resources;
     g_strlcpy(model->template, owner->template, NAME_SIZE);
+    g_strlcpy(model->version, owner->version, NAME_SIZE);
+    g_strlcpy(model->alias, owner->alias, sizeof model->alias);
+    model->user = owner->user;
+    model->directory = owner->directory;
     inherit_environment(model->environment, owner->environment, environment);
     model->environment = text_list_of(environment);
 }
 
-static bool find_origin(Sandbox *model, const char *name, Buffer *environment, GError **error)
+static bool use_version(Sandbox *model, Origin *origin, GError **error)
 {
+    const Version *version = origin->version;
+    bool base = template_kind(version->id) == TEMPLATE_BASE;
     Placement placement;
-    g_autoptr(GError) fault = NULL;
-    if (scheduler_place(name, &placement, &fault)) {
-        g_strlcpy(model->template, name, NAME_SIZE);
-        g_strlcpy(model->execution.node, placement.node, NAME_SIZE);
-        g_strlcpy(model->execution.substrate, placement.substrate, NAME_SIZE);
-        model->resources = placement.resources;
-        return true;
-    }
-    g_autoptr(Sandbox) owner = error_status(fault) == STATUS_NOT_FOUND
-                                   ? snapshots_find(model->tenant, name, model->source, NULL)
-                                   : NULL;
-    if (owner)
-        inherit(model, owner, environment);
-    else
-        g_propagate_error(error, g_steal_pointer(&fault));
-    return owner != NULL;
+    if (!scheduler_place(base ? NULL : &version->resources, &placement, error))
+        return false;
+    Sandbox first = {.user = version->defaults.user,
+                     .directory = version->defaults.directory,
+                     .resources = version->resources,
+                     .environment = version->defaults.environment};
+    scheduler_assign(&placement, &first.execution);
+    g_strlcpy(first.template, origin->template.id, NAME_SIZE);
+    g_strlcpy(first.alias, origin->template.name, sizeof first.alias);
+    g_strlcpy(first.version, version->id, NAME_SIZE);
+    inherit(model, &first, &origin->environment);
+    return true;
 }
 
-static Sandbox *create_new(const Sandbox *wish, const char *origin, const json_t *settings,
+static bool find_origin(Sandbox *model, const char *name, Origin *origin, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
+    origin->version = templates_resolve(model->tenant, name, &origin->template, &fault);
+    if (origin->version)
+        return use_version(model, origin, error);
+    if (error_status(fault) == STATUS_NOT_FOUND)
+        origin->owner = snapshots_find(model->tenant, name, model->source, NULL);
+    if (origin->owner)
+        inherit(model, origin->owner, &origin->environment);
+    else
+        g_propagate_error(error, g_steal_pointer(&fault));
+    return origin->owner != NULL;
+}
+
+static Sandbox *create_new(const Sandbox *wish, const char *name, const json_t *settings,
                            GError **error)
 {
     Sandbox model = *wish;
-    auto_buffer Buffer environment = {0};
-    if (!find_origin(&model, origin, &environment, error) ||
+    g_auto(Origin) origin = {0};
+    if (!find_origin(&model, name, &origin, error) ||
         !policy_resolve(model.tenant, model.template, &model.policy, error) ||
         !policy_apply(&model.policy, settings, error))
         return NULL;

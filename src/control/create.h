@@ -13,6 +13,12 @@
 Sandbox *create_sandbox(const Sandbox *wish, const char *origin, const json_t *settings,
                         GError **error);
 
+/*
+ * `model` has all but what is particular to each new sandbox. Only what the result holds itself is
+ * valid once that is gone, not what it points to.
+ */
+Sandbox *create_from(const Sandbox *model, GError **error);
+
 typedef struct {
     Sandbox *sandbox; /* only what it holds itself is valid, not what it points to */
     GError *error;

@@ -16,7 +16,7 @@ static bool fail_missing(const char *id, GError **error)
 Sandbox *lifecycle_get_even_killed(const char *tenant, const char *id, GError **error)
 {
     g_autoptr(Sandbox) sandbox = store_get(id, error);
-    if (sandbox && tenant && !g_str_equal(sandbox->tenant, tenant)) {
+    if (sandbox && tenant && (sandbox->builder || !g_str_equal(sandbox->tenant, tenant))) {
         fail_missing(id, error);
         return NULL;
     }

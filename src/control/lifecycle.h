@@ -8,7 +8,7 @@
 #include "base/workers.h"
 #include "control/store.h"
 
-/* Takes no lock. A NULL `tenant` is any. */
+/* Takes no lock. A NULL `tenant` is any, and also finds builders. */
 Sandbox *lifecycle_get(const char *tenant, const char *id, GError **error);
 /* The same, and also one that is killed, for as long as its record is kept. */
 Sandbox *lifecycle_get_even_killed(const char *tenant, const char *id, GError **error);

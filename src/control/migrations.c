@@ -22,6 +22,8 @@ const char *const migrations[] = {
     "  failures BIGINT NOT NULL, created_ms BIGINT NOT NULL, template TEXT NOT NULL,"
     "  cpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL,"
     "  idempotency_key TEXT NOT NULL, network TEXT NOT NULL, public_traffic BIGINT NOT NULL,"
+    "  alias TEXT NOT NULL, version TEXT NOT NULL, builder BIGINT NOT NULL,"
+    "  user_name TEXT NOT NULL, directory TEXT NOT NULL,"
     "  host_mask TEXT NOT NULL, https_ports BLOB NOT NULL,"
     "  environment BLOB NOT NULL, metadata BLOB NOT NULL);"
     "CREATE INDEX sandboxes_due ON sandboxes (due_ms) WHERE due_ms > 0;"
@@ -64,5 +66,24 @@ const char *const migrations[] = {
     "  details TEXT NOT NULL, PRIMARY KEY (time_ms, id));"
     "CREATE INDEX audit_of_tenant ON audit (tenant, time_ms, id, type, allowed);"
     "CREATE INDEX audit_of_sandbox ON audit (sandbox, time_ms, id, type, allowed)",
+
+    "CREATE TABLE templates ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, name TEXT NOT NULL,"
+    "  created_ms BIGINT NOT NULL, updated_ms BIGINT NOT NULL, spawned_ms BIGINT NOT NULL,"
+    "  spawn_count BIGINT NOT NULL, build_count BIGINT NOT NULL, UNIQUE (tenant, name));"
+    "CREATE INDEX templates_listed ON templates (tenant, created_ms, id);"
+    "CREATE TABLE versions ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, content_key TEXT NOT NULL,"
+    "  builder TEXT NOT NULL, created_ms BIGINT NOT NULL,"
+    "  cpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL,"
+    "  user_name TEXT NOT NULL, directory TEXT NOT NULL, environment BLOB NOT NULL,"
+    "  start_command BLOB NOT NULL, ready_command BLOB NOT NULL);"
+    "CREATE INDEX versions_by_key ON versions (tenant, content_key);"
+    "CREATE TABLE tags ("
+    "  template TEXT NOT NULL REFERENCES templates ON DELETE CASCADE, name TEXT NOT NULL,"
+    "  build TEXT NOT NULL, version TEXT NOT NULL REFERENCES versions, created_ms BIGINT NOT NULL,"
+    "  PRIMARY KEY (template, name));"
+    "CREATE INDEX tags_of_version ON tags (version);"
+    "CREATE INDEX sandboxes_of_version ON sandboxes (version) WHERE template <> 'base'",
     NULL,
 };

@@ -250,6 +250,16 @@ bool nodes_call_any(const LinkCall *call, Buffer *reply, GError **error)
     return call_node(NULL, call, reply, error);
 }
 
+bool nodes_call_about(const Placement *placement, const char *tenant, const char *id, NodeOp op,
+                      GError **error)
+{
+    Sandbox subject = {0};
+    scheduler_assign(placement, &subject.execution);
+    g_strlcpy(subject.execution.sandbox, id, NAME_SIZE);
+    g_strlcpy(subject.tenant, tenant, NAME_SIZE);
+    return nodes_call(&subject, &(NodeCall){op}, error);
+}
+
 bool nodes_resize_pool(const char *id, uint32_t size, GError **error)
 {
     return call_node(id,

@@ -1,6 +1,7 @@
 /* The control plane's connections to nodes, and what they report. */
 #pragma once
 
+#include "control/scheduler.h"
 #include "control/store.h"
 #include "wire/link.h"
 
@@ -50,4 +51,7 @@ typedef struct {
 bool nodes_call(const Sandbox *sandbox, const NodeCall *call, GError **error);
 /* The same for a request that is about no sandbox, and that any node can answer. */
 bool nodes_call_any(const LinkCall *call, Buffer *reply, GError **error);
+/* The same for an op with no request and no reply, about a layer or a version. */
+bool nodes_call_about(const Placement *placement, const char *tenant, const char *id, NodeOp op,
+                      GError **error);
 bool nodes_resize_pool(const char *id, uint32_t size, GError **error);

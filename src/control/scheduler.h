@@ -5,8 +5,10 @@
 
 typedef struct {
     char node[NAME_SIZE], substrate[NAME_SIZE];
-    Resources resources;
+    NodeTemplate base; /* as that node has it */
 } Placement;
 
-/* On a worker. STATUS_NOT_FOUND if no node has the template. */
-bool scheduler_place(const char *template, Placement *placement, GError **error);
+/* On a worker. `resources` is NULL for a sandbox of `base`. */
+bool scheduler_place(const Resources *resources, Placement *placement, GError **error);
+
+void scheduler_assign(const Placement *placement, Execution *execution);

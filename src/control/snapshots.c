@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "control/lifecycle.h"
 #include "control/nodes.h"
-#include "control/scheduler.h"
 #include "control/steps.h"
+#include "control/templates.h"
 
 bool snapshots_take_of(Sandbox *sandbox, bool memory, SnapshotReason reason, SnapshotInfo *info,
                        GError **error)
@@ -22,20 +22,21 @@ bool snapshots_take_of(Sandbox *sandbox, bool memory, SnapshotReason reason, Sna
     return false;
 }
 
-static bool check_name(const char *name, GError **error)
+static bool check_name(const char *tenant, const char *name, GError **error)
 {
     if (!g_regex_match_simple("^[A-Za-z0-9][A-Za-z0-9._-]{0,127}\\z", name, 0, 0))
         return fail(
             error, STATUS_INVALID,
             "a snapshot's name has up to 128 letters, digits, dots, hyphens and underscores");
-    return !scheduler_place(name, &(Placement){0}, NULL) ||
+    return !(templates_find(tenant, name, &(Template){0}, NULL) ||
+             templates_get(tenant, name, &(Template){0}, NULL)) ||
            fail(error, STATUS_CONFLICT, "a template has the name %s", name);
 }
 
 bool snapshots_take(const char *tenant, const char *id, bool memory, const char *name,
                     SnapshotInfo *info, GError **error)
 {
-    if (*name && !check_name(name, error))
+    if (*name && !check_name(tenant, name, error))
         return false;
     g_autoptr(Sandbox) sandbox = lifecycle_hold(tenant, id, error);
     if (!sandbox || !snapshots_take_of(sandbox, memory, REASON_USER, info, error))

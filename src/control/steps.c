@@ -8,6 +8,7 @@
 #include "control/nodes.h"
 #include "control/reconciler.h"
 #include "control/route.h"
+#include "control/versions.h"
 
 /* Whoever begins a step takes it; the reconciler looks only after this. */
 #define STEP_GRACE_MS 2000
@@ -103,14 +104,31 @@ static NodeStart start_request(const Sandbox *sandbox)
                        .copies = sandbox->copies,
                        .resources = sandbox->resources,
                        .schedule = sandbox->policy.schedule,
-                       .environment = sandbox->environment};
+                       .environment = sandbox->environment,
+                       .user = sandbox->user,
+                       .directory = sandbox->directory};
     bool resuming = sandbox->state == STATE_RESUMING;
     start.boot = resuming && !sandbox->memory;
     g_strlcpy(start.snapshot, resuming ? sandbox->head : sandbox->source, NAME_SIZE);
     g_strlcpy(start.head, sandbox->head, NAME_SIZE);
-    if (sandbox->state == STATE_CREATING && !*sandbox->source)
-        g_strlcpy(start.template, sandbox->template, NAME_SIZE);
+    if (sandbox->state == STATE_CREATING && !*sandbox->source) {
+        g_strlcpy(start.template, sandbox->version, NAME_SIZE);
+        /* Only `base` has no processes for a builder to inherit. */
+        start.boot = sandbox->builder && template_kind(sandbox->version) != TEMPLATE_BASE;
+    }
     return start;
+}
+
+/* The request then borrows from `*version`. */
+static bool add_start_command(NodeStart *start, Version **version, GError **error)
+{
+    if (start->boot || template_kind(start->template) != TEMPLATE_VERSION)
+        return true;
+    if (!(*version = versions_get(start->template, error)))
+        return false;
+    start->start_command = (*version)->defaults.start;
+    start->ready_command = (*version)->defaults.ready;
+    return true;
 }
 
 /* Says what was lost, and where to find it. */
@@ -119,7 +137,7 @@ static char *describe_start(const Sandbox *sandbox, const NodeOutcome *outcome)
     GString *text = g_string_new(NULL);
     if (sandbox->state == STATE_CREATING)
         g_string_printf(text, "created from %s",
-                        *sandbox->source ? sandbox->source : sandbox->template);
+                        *sandbox->source ? sandbox->source : sandbox->alias);
     else if (sandbox->state == STATE_ROLLING_BACK)
         g_string_printf(text, "rolled back to %s", sandbox->source);
     else if (outcome->booted)
@@ -151,6 +169,9 @@ static bool start_on_node(Sandbox *sandbox, GError **error)
         return false;
     NodeStart start = start_request(sandbox);
     start.egress = buffer_bytes(&egress);
+    g_autoptr(Version) version = NULL;
+    if (!add_start_command(&start, &version, error))
+        return false;
     if (sandbox->origin == STATE_PAUSED && !start.rollback && !start.boot && *sandbox->head) {
         g_autoptr(GError) fault = NULL;
         if (nodes_call(sandbox, &(NodeCall){NODE_RESUME, &node_start_schema, &start}, &fault))

@@ -43,6 +43,11 @@ static const Column sandbox_columns[] = {
 #define SANDBOX_CHANGING_COLUMNS 29
     COLUMN(Sandbox, "tenant", tenant),
     COLUMN(Sandbox, "template", template),
+    COLUMN(Sandbox, "alias", alias),
+    COLUMN(Sandbox, "version", version),
+    COLUMN(Sandbox, "builder", builder),
+    COLUMN(Sandbox, "user_name", user),
+    COLUMN(Sandbox, "directory", directory),
     COLUMN(Sandbox, "created_ms", created_ms),
     COLUMN(Sandbox, "cpus", resources.cpus),
     COLUMN(Sandbox, "memory_mib", resources.memory_mib),
@@ -166,7 +171,9 @@ static bool lend_sandbox(const DbValue *row, void *data)
     return listing->each_sandbox(sandbox, listing->data);
 }
 
-#define LISTED "tenant = ?1 AND desired <> 'deleted' AND created_ms >= ?2 AND (created_ms, id) "
+#define LISTED                                                                   \
+    "tenant = ?1 AND desired <> 'deleted' AND builder = 0 AND created_ms >= ?2 " \
+    "AND (created_ms, id) "
 
 bool store_list(const SandboxQuery *query, bool (*each)(const Sandbox *sandbox, void *data),
                 void *data, GError **error)

@@ -5,6 +5,8 @@
 #include "control/policy.h"
 #include "control/state.h"
 
+#define TEMPLATE_NAME_SIZE 129 /* of a tag too */
+
 bool store_open(const char *path, GError **error);
 /* Returns once all that was stored so far would survive a power cut. */
 bool store_sync(GError **error);
@@ -39,6 +41,10 @@ typedef struct {
 
     /* These never change. */
     char tenant[NAME_SIZE], template[NAME_SIZE];
+    char alias[TEMPLATE_NAME_SIZE]; /* the template's name */
+    char version[NAME_SIZE];        /* what it first started from, as in NodeStart.template */
+    bool builder;                   /* see builder.h */
+    const char *user, *directory;   /* as in NodeStart */
     int64_t created_ms;
     Resources resources;
     const char *idempotency_key;
@@ -92,7 +98,7 @@ typedef struct {
     Cursor after;
 } SandboxQuery;
 
-/* Lends each sandbox that is not deleted to `each`, until that returns false. */
+/* Lends each sandbox but the deleted and builders to `each`, until that returns false. */
 bool store_list(const SandboxQuery *query, bool (*each)(const Sandbox *sandbox, void *data),
                 void *data, GError **error);
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "control/blob.h"
+#include "control/versions.h"
 
 #define PERIOD_US (2 * G_TIME_SPAN_SECOND)
 #define MAX_PERIOD_US (5 * G_TIME_SPAN_MINUTE)
@@ -11,7 +12,7 @@ static void *sweep_for_ever(void *unused)
     for (gulong period = PERIOD_US;;) {
         g_usleep(period);
         g_autoptr(GError) error = NULL;
-        if (blobs_sweep(&error)) {
+        if (blobs_sweep(&error) && versions_sweep(&error)) {
             period = PERIOD_US;
         } else {
             log_warning("some expired data stays for now: %s", error->message);

@@ -1,47 +1,25 @@
 /*
- * What sandboxes are made from. A version is a saved guest in object storage, and never changes. A
- * template is a name with tags, each of which leads to a version. A version that has lost its last
- * tag cannot be found again, and goes once no sandbox or snapshot needs it.
+ * What sandboxes are made from. A template is a name with tags, each of which leads to a version.
+ * A version that has lost its last tag cannot be found again.
  *
  * A tenant sees its own templates, then those of SHARED_TENANT, and `base`. Names and tags are
  * compared in lower case. All calls block, and belong on a worker.
  */
 #pragma once
 
-#include "control/store.h"
+#include "control/db.h"
+#include "control/versions.h"
 
 #define DEFAULT_TAG "default"
-#define TEMPLATE_NAME_SIZE 129 /* of a tag too */
+#define MAX_TAGS 10000 /* of one template */
 
 typedef struct {
     char id[NAME_SIZE], tenant[NAME_SIZE];
     char name[TEMPLATE_NAME_SIZE];
     int64_t created_ms, updated_ms, spawned_ms;
     uint64_t spawn_count;
-    uint64_t build_count; /* of those that succeeded; with none it is not listed or resolved */
+    uint64_t build_count; /* of those that succeeded; with none it is not listed or found */
 } Template;
-
-/* What a version gives its sandboxes. */
-typedef struct {
-    const char *user;
-    const char *directory; /* empty is the user's home */
-    TextList environment;
-    /* Each a GuestStart, or empty. They run again only on a node where its memory cannot. */
-    Bytes start, ready;
-} VersionDefaults;
-
-typedef struct {
-    char id[NAME_SIZE]; /* empty for `base` */
-    char tenant[NAME_SIZE];
-    const char *key; /* stands for all that went into it */
-    char builder[NAME_SIZE];
-    Resources resources;
-    VersionDefaults defaults;
-    GStringChunk *strings; /* what the pointers lead to */
-} Version;
-
-void version_free(Version *version);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Version, version_free)
 
 /* Splits "name[:tag]" and checks both. Without a tag, `tag` is left empty. */
 bool templates_parse(const char *reference, char name[TEMPLATE_NAME_SIZE],
@@ -53,6 +31,12 @@ bool templates_add_tag(Buffer *tags, const char *tag, GError **error);
 bool templates_ensure(const char *tenant, const char *name, Template *template, GError **error);
 /* The tenant's own, by ID or name, even if no build of it has succeeded. Else STATUS_NOT_FOUND. */
 bool templates_get(const char *tenant, const char *name, Template *template, GError **error);
+/* Any that the tenant can use, by ID or name; a tag is ignored. Else STATUS_NOT_FOUND. */
+bool templates_find(const char *tenant, const char *name, Template *template, GError **error);
+/* An array of the tenant's own, newest first; at most `limit`. */
+GArray *templates_list(const char *tenant, Cursor after, int64_t limit, GError **error);
+/* With its tags and its policy. Its sandboxes and their snapshots stay as they are. */
+bool templates_delete(const Template *template, GError **error);
 
 /*
  * The version for an ID or a name, with or without ":tag" or ":build"; else STATUS_NOT_FOUND.
@@ -63,11 +47,19 @@ Version *templates_resolve(const char *tenant, const char *reference, Template *
 /* The tenant's newest version with this key that still has a tag; else STATUS_NOT_FOUND. */
 Version *templates_find_version(const char *tenant, const char *key, GError **error);
 
+/*
+ * Counts a sandbox that has been recorded. STATUS_CONFLICT if the version has lost its last tag
+ * since it was resolved, and so may be gone.
+ */
+bool templates_note_use(const char *template, const char *version, GError **error);
+
 /* The result of a build. */
 typedef struct {
     const char *template; /* its ID */
     const char *build;
     TextList tags; /* none is DEFAULT_TAG */
+    /* Unless NULL, it runs in the same transaction; if it changes no row, STATUS_CONFLICT. */
+    const DbStatement *guard;
 } Release;
 
 /*
@@ -75,3 +67,18 @@ typedef struct {
  * deleted, or the version has lost its last tag.
  */
 bool templates_release(const Release *release, const char *version, GError **error);
+
+typedef struct {
+    char name[TEMPLATE_NAME_SIZE];
+    char build[NAME_SIZE], version[NAME_SIZE];
+    int64_t created_ms;
+} Tag;
+
+/* An array of Tag, newest first. */
+GArray *templates_list_tags(const Template *template, GError **error);
+/* By its name or its build; "" is DEFAULT_TAG. Else STATUS_NOT_FOUND. */
+bool templates_get_tag(const Template *template, const char *name, Tag *tag, GError **error);
+/* Moves the tags to where `target` leads. */
+bool templates_copy_tag(const Template *template, const Tag *target, TextList tags, GError **error);
+/* One that is not there is no error. */
+bool templates_remove_tags(const Template *template, TextList tags, GError **error);

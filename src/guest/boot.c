@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "guest/disk.h"
 #include "guest/failure.h"
 #include "guest/kernel.h"
 #include "guest/resource.h"
@@ -158,6 +159,7 @@ int boot_system(void)
     load_modules();
     switch_root();
     furnish();
+    disk_grow(ROOT_DISK);
     tune();
     return kernel_wait(open_port, "open the port " GUEST_PORT_NAME);
 }

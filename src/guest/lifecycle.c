@@ -177,6 +177,14 @@ static void quiesce_done(void *data)
     call_conclude(quiescing->call, &quiescing->failure, NO_BYTES);
 }
 
+/* Its processes stay, but belong to no command: the next activation forgets how they came. */
+static void retire(void)
+{
+    state = DORMANT;
+    identity = (GuestIdentity){0};
+    rehearsed = true;
+}
+
 void lifecycle_quiesce(Call *call)
 {
     Quiescing *quiescing = NEW(Quiescing);
@@ -190,6 +198,8 @@ void lifecycle_quiesce(Call *call)
         if (state == REHEARSING)
             cgroup_end_rehearsal();
         state = state >= ACTIVE ? FROZEN : DORMANT;
+        if (call->request.quiesce.retire)
+            retire();
     }
     job_start(&quiescing->job);
 }

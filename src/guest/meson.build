@@ -5,6 +5,7 @@ guest_sources = files(
   'cgroup.c',
   'defaults.c',
   'dial.c',
+  'disk.c',
   'dispatch.c',
   'entry.c',
   'errand.c',

@@ -12,6 +12,10 @@
 #include "node/archive_layout.h"
 #include "node/manifest.h"
 #include "node/objects.h"
+#include "wire/node.h"
+
+/* In place of a sandbox's ID. */
+#define VERSIONS "templates"
 
 struct Archived {
     char *key;
@@ -28,6 +32,14 @@ bool archive_start(const char *objects_dir, const char *key_file, GError **error
         return false;
     collector_start();
     return true;
+}
+
+ArchiveName archive_name_template(const char *tenant, const char *id)
+{
+    if (template_kind(id) != TEMPLATE_VERSION)
+        return ARCHIVE_TEMPLATE(id);
+    return (ArchiveName){g_str_has_prefix(id, SHARED_VERSION_PREFIX) ? SHARED_TENANT : tenant,
+                         VERSIONS, id};
 }
 
 static bool is_template(ArchiveName name)
@@ -66,9 +78,9 @@ void archived_close(Archived *archived)
     g_free(archived);
 }
 
-static void pin_template(Pins *pins, const char *id)
+static void pin_template(Pins *pins, ArchiveName name)
 {
-    g_autofree char *key = manifest_key(ARCHIVE_TEMPLATE(id));
+    g_autofree char *key = manifest_key(name);
     pins_add(pins, key);
 }
 
@@ -78,7 +90,8 @@ static bool load_and_pin(Archived *archived, Manifest *manifest, GError **error)
     if (!manifest_load(&archived->keyring, archived->key, manifest, error))
         return false;
     if (*manifest->template)
-        pin_template(archived->pins, manifest->template);
+        pin_template(archived->pins,
+                     archive_name_template(archived->keyring.tenant, manifest->template));
     g_autoptr(GArray) chunks = manifest_chunks(manifest);
     for (unsigned i = 0; i < chunks->len; i++) {
         g_autofree char *key =
@@ -185,27 +198,28 @@ static bool seems_whole(const Archived *archived)
 }
 
 /* Stores the template unless it is there. One that is damaged is mended from the caller's copy. */
-static bool ensure_template(const char *id, const ArchiveParts *template, GError **error)
+static bool ensure_template(ArchiveName name, const ArchiveParts *template, GError **error)
 {
-    g_autofree char *upload = g_strconcat("upload of ", id, NULL);
+    g_autofree char *upload = g_strconcat("upload of ", name.snapshot, NULL);
     LOCK_NAME(upload);
-    g_autoptr(Archived) stored = archive_open(ARCHIVE_TEMPLATE(id), NULL);
+    g_autoptr(Archived) stored = archive_open(name, NULL);
     if (stored && !check_build(&stored->keyring, template, stored->manifest.devices.id, error))
         return false;
     if (stored && seems_whole(stored))
         return true;
-    g_autoptr(Archived) fresh = archived_new(ARCHIVE_TEMPLATE(id), error);
-    return fresh && store(fresh, TEMPLATES_OWNER, template, &no_template, error);
+    g_autoptr(Archived) fresh = archived_new(name, error);
+    return fresh && store(fresh, name.tenant, template, &no_template, error);
 }
 
-static bool use_template(Archived *archived, const char *id, const ArchiveParts *template,
+static bool use_template(Archived *archived, ArchiveName name, const ArchiveParts *template,
                          GError **error)
 {
+    const char *id = name.snapshot;
     if (!check_part(id, error))
         return false;
     g_strlcpy(archived->manifest.template, id, NAME_SIZE);
-    pin_template(archived->pins, id);
-    return ensure_template(id, template, error) || fail_context(error, "the template %s", id);
+    pin_template(archived->pins, name);
+    return ensure_template(name, template, error) || fail_context(error, "the template %s", id);
 }
 
 bool archive_put(ArchiveName name, const ArchiveParts *parts, const char *template_id,
@@ -216,7 +230,8 @@ bool archive_put(ArchiveName name, const ArchiveParts *parts, const char *templa
     g_autoptr(Archived) archived = archived_new(name, error);
     if (!archived)
         return false;
-    if ((!template_id || use_template(archived, template_id, template, error)) &&
+    if ((!template_id || use_template(archived, archive_name_template(name.tenant, template_id),
+                                      template, error)) &&
         store(archived, name.tenant, parts, template_id ? template : &no_template, error))
         return true;
     collector_wake();

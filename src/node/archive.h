@@ -15,8 +15,14 @@ typedef struct {
     const char *tenant, *sandbox, *snapshot;
 } ArchiveName;
 
-/* Templates belong to no tenant. Each stays for as long as a manifest pins it. */
+/* Builds of `base` belong to no tenant. Each stays for as long as a manifest pins it. */
 #define ARCHIVE_TEMPLATE(id) ((ArchiveName){"_templates", "_templates", (id)})
+
+/*
+ * Where any template that the tenant can use is. A version is stored like a snapshot of its owner,
+ * and stays until it is removed: only the control plane knows when nothing needs it.
+ */
+ArchiveName archive_name_template(const char *tenant, const char *id);
 
 typedef struct {
     Bytes info; /* the caller's own description */

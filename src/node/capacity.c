@@ -39,10 +39,14 @@ static uint64_t available_memory_mib(void)
     return line ? g_ascii_strtoull(line + strlen(key), NULL, 10) / KIB : 0;
 }
 
-bool capacity_under_pressure(void)
+bool capacity_memory_is_short(void)
 {
-    return available_memory_mib() / 2 < node.config->reserve_memory_mib ||
-           free_disk_mib() / 2 < node.config->reserve_disk_mib;
+    return available_memory_mib() / 2 < node.config->reserve_memory_mib;
+}
+
+bool capacity_disk_is_short(void)
+{
+    return free_disk_mib() / 2 < node.config->reserve_disk_mib;
 }
 
 bool capacity_check_disk(bool essential, GError **error)

@@ -9,8 +9,9 @@ bool capacity_reserve(Resources resources, GError **error);
 void capacity_charge(Resources resources);
 void capacity_release(Resources resources);
 
-/* Whether memory or disk is within twice its reserve. */
-bool capacity_under_pressure(void);
+/* Whether it is within twice its reserve. */
+bool capacity_memory_is_short(void);
+bool capacity_disk_is_short(void);
 /* Whether there is room for a snapshot. An `essential` one may use most of the reserve. */
 bool capacity_check_disk(bool essential, GError **error);
 

@@ -151,6 +151,16 @@ static bool fail_missing(const char *snapshot, GError **error)
     return fail(error, STATUS_NOT_FOUND, "snapshot %s was not found", snapshot);
 }
 
+/* A snapshot may stay on the node for longer than the template that its memory is a change of. */
+static bool fetch_template_of(const char *tenant, const char *dir)
+{
+    SnapshotRecord record;
+    g_autoptr(Snapshot) template = snapshot_load(dir, &record, NULL)
+                                       ? transfer_obtain_template(tenant, record.template, NULL)
+                                       : NULL;
+    return template != NULL;
+}
+
 Snapshot *catalog_open(const char *tenant, const char *snapshot, uint32_t copies, GError **error)
 {
     char sandbox[NAME_SIZE];
@@ -165,6 +175,9 @@ Snapshot *catalog_open(const char *tenant, const char *snapshot, uint32_t copies
         g_clear_error(&fault);
         if (transfer_download((ArchiveName){tenant, sandbox, snapshot}, dir, &fault))
             opened = snapshot_open(dir, copies, &fault);
+    } else if (!opened && fetch_template_of(tenant, dir)) {
+        g_clear_error(&fault);
+        opened = snapshot_open(dir, copies, &fault);
     }
     if (error_status(fault) == STATUS_NOT_FOUND)
         fail_missing(snapshot, error);

@@ -9,6 +9,12 @@
 /* Enough for a boot under emulation on a busy host. */
 #define GUEST_TIMEOUT_MS 120000
 #define STATUS_TIMEOUT_MS 10000
+/* For a command in a user's template, which may not hold up the pools of others. */
+#define GENTLE_TIMEOUT_MS 10000
+/* How long a start command is watched, and how long the wait for readiness may take. */
+#define START_WATCH_MS 1000
+#define READY_TIMEOUT_US (5 * G_TIME_SPAN_MINUTE)
+#define READY_PAUSE_US (200 * G_TIME_SPAN_MILLISECOND)
 #define DEFAULT_USER "user"
 
 typedef struct {
@@ -118,9 +124,9 @@ Channel *guest_channel(const Vm *vm, JailMember member)
     return verified ? link_channel(vm->connections[member].link) : NULL;
 }
 
-static bool activate(Vm *vm, const Execution *execution, TextList environment, bool rehearsal,
-                     GError **error)
+bool guest_activate(Vm *vm, const Execution *execution, const NodeStart *start, GError **error)
 {
+    bool rehearsal = !*execution->sandbox;
     uint8_t seed[GUEST_SEED_SIZE];
     random_fill(seed, sizeof seed);
     GuestActivate request = {
@@ -128,39 +134,87 @@ static bool activate(Vm *vm, const Execution *execution, TextList environment, b
         .realtime_ns = g_get_real_time() * 1000,
         .seed = BYTES(seed, sizeof seed),
         .hostname = rehearsal ? "sandbox" : execution->sandbox,
-        .environment = environment,
-        .user = DEFAULT_USER,
+        .environment = start->environment,
+        .user = start->user && *start->user ? start->user : DEFAULT_USER,
+        .directory = start->directory,
         .max_processes = node.config->max_processes,
         .rehearsal = rehearsal,
     };
     return ask_identity(vm, GUEST_ACTIVATE, &request, execution, error);
 }
 
-bool guest_activate(Vm *vm, const Execution *execution, TextList environment, GError **error)
+/* STATUS_TIMEOUT leaves the process running. */
+static bool run(Vm *vm, const GuestStart *start, unsigned timeout_ms, GError **error)
 {
-    return activate(vm, execution, environment, false, error);
+    auto_buffer Buffer reply = {0};
+    GuestExit exit;
+    LinkCall call = {GUEST_PROCESS_START, &guest_start_schema, start, timeout_ms};
+    if (!link_call(&vm->connections[JAIL_BRIDGE].link, &call, &reply, error))
+        return false;
+    if (!message_decode(&guest_exit_schema, buffer_bytes(&reply), &exit))
+        return fail(error, STATUS_INTERNAL, "the guest's reply is malformed");
+    return (exit.code == 0 && exit.signal == 0) ||
+           fail(error, STATUS_INTERNAL, "it exited with %u", exit.code);
+}
+
+static bool run_shell(Vm *vm, const char *options, const char *command, unsigned timeout_ms,
+                      GError **error)
+{
+    auto_buffer Buffer arguments = {0};
+    text_list_add(&arguments, "/bin/bash");
+    text_list_add(&arguments, options);
+    text_list_add(&arguments, command);
+    GuestStart start = {.arguments = text_list_of(&arguments), .deadline_ms = timeout_ms};
+    return run(vm, &start, timeout_ms, error) ||
+           fail_context(error, "\"%s\" failed in the guest", command);
 }
 
 bool guest_rehearse(Vm *vm, const char *command, GError **error)
 {
-    if (!activate(vm, NO_EXECUTION, (TextList){0}, true, error))
-        return false;
-    if (!command)
-        return true;
+    return guest_activate(vm, NO_EXECUTION, &(NodeStart){0}, error) &&
+           (!command || run_shell(vm, "-lc", command, GUEST_TIMEOUT_MS, error));
+}
 
-    auto_buffer Buffer arguments = {0}, reply = {0};
-    const char *const words[] = {"/bin/bash", "-l", "-c", command};
-    for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
-        text_list_add(&arguments, words[i]);
-
-    GuestStart start = {.arguments = text_list_of(&arguments), .deadline_ms = GUEST_TIMEOUT_MS};
-    GuestExit exit;
-    if (!ask(vm, GUEST_PROCESS_START, &start, &reply, error))
+bool guest_rehearse_gently(Vm *vm, GError **error)
+{
+    if (!guest_rehearse(vm, NULL, error))
         return false;
-    if (!message_decode(&guest_exit_schema, buffer_bytes(&reply), &exit) || exit.code != 0 ||
-        exit.signal != 0)
-        return fail(error, STATUS_INTERNAL, "\"%s\" failed in the guest", command);
+    run_shell(vm, "-c", "sleep 0.001; echo", GENTLE_TIMEOUT_MS, NULL);
     return true;
+}
+
+static bool launch_start_command(Vm *vm, const GuestStart *command, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
+    return run(vm, command, START_WATCH_MS, &fault) || error_status(fault) == STATUS_TIMEOUT ||
+           fail(error, STATUS_INTERNAL, "the template's start command failed: %s", fault->message);
+}
+
+static bool await_ready(Vm *vm, const GuestStart *check, GError **error)
+{
+    for (gint64 deadline = g_get_monotonic_time() + READY_TIMEOUT_US;; g_usleep(READY_PAUSE_US)) {
+        g_autoptr(GError) fault = NULL;
+        if (run(vm, check, READY_TIMEOUT_US / 1000, &fault))
+            return true;
+        if (g_get_monotonic_time() > deadline || !vm_alive(vm))
+            return fail(error, STATUS_INTERNAL, "the template's ready command failed: %s",
+                        fault->message);
+    }
+}
+
+bool guest_run_start_command(Vm *vm, const NodeStart *start, GError **error)
+{
+    GuestStart command, check;
+    if (!message_decode(&guest_start_schema, start->start_command, &command) ||
+        !message_decode(&guest_start_schema, start->ready_command, &check))
+        return fail(error, STATUS_UNSUPPORTED, "the node cannot read the template's commands");
+    return (command.arguments.size == 0 || launch_start_command(vm, &command, error)) &&
+           (check.arguments.size == 0 || await_ready(vm, &check, error));
+}
+
+bool guest_retire(Vm *vm, GError **error)
+{
+    return ask(vm, GUEST_QUIESCE, &(GuestQuiesce){.freeze = true, .retire = true}, NULL, error);
 }
 
 bool guest_status(Vm *vm, GuestStatus *status, GError **error)

@@ -19,12 +19,19 @@ bool guest_connect_gateway(Vm *vm, const Execution *execution, GError **error);
 Channel *guest_channel(const Vm *vm, JailMember member);
 
 /* Gives the guest its identity, clock, randomness and environment, and lets its workload run. */
-bool guest_activate(Vm *vm, const Execution *execution, TextList environment, GError **error);
+bool guest_activate(Vm *vm, const Execution *execution, const NodeStart *start, GError **error);
+/* Then, in one that has booted: runs any start command, and waits for any ready command to succeed.
+ */
+bool guest_run_start_command(Vm *vm, const NodeStart *start, GError **error);
+/* Freezes the workload for good, and undoes the activation. */
+bool guest_retire(Vm *vm, GError **error);
 /*
  * In a guest that is not activated, goes through an activation and then, unless it is NULL, a shell
  * command, to warm what the real ones will use.
  */
 bool guest_rehearse(Vm *vm, const char *command, GError **error);
+/* The same in a user's template: it runs no login file, writes nothing, and needs no shell. */
+bool guest_rehearse_gently(Vm *vm, GError **error);
 
 bool guest_status(Vm *vm, GuestStatus *status, GError **error);
 /* Has the guest write its file system to its disk. */

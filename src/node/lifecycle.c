@@ -2,10 +2,12 @@
 
 #include "base/error.h"
 #include "node/catalog.h"
+#include "node/layers.h"
 #include "node/sandbox.h"
 #include "node/save.h"
 #include "node/start.h"
 #include "node/suspend.h"
+#include "node/versions.h"
 
 typedef struct {
     const Execution *execution;
@@ -70,6 +72,27 @@ static bool delete_snapshot(Call *call, GError **error)
     return sandbox_delete_snapshot(call->execution, call->tenant, call->delete.snapshot, error);
 }
 
+static bool save_layer(Call *call, GError **error)
+{
+    return layers_save(call->execution, call->start.template, error);
+}
+
+static bool publish(Call *call, GError **error)
+{
+    return versions_publish(call->execution, call->tenant, call->start.template, error);
+}
+
+static bool find_layer(Call *call, GError **error)
+{
+    g_autoptr(Snapshot) layer = layers_open(call->execution->sandbox, error);
+    return layer != NULL;
+}
+
+static bool remove_version(Call *call, GError **error)
+{
+    return versions_remove(call->tenant, call->execution->sandbox, error);
+}
+
 static const struct {
     bool (*serve)(Call *call, GError **error);
     const Schema *request, *reply;
@@ -83,6 +106,10 @@ static const struct {
     [NODE_DELETE] = {delete_sandbox, &node_delete_schema},
     [NODE_LIST_SNAPSHOTS] = {list_snapshots},
     [NODE_DELETE_SNAPSHOT] = {delete_snapshot, &node_delete_schema},
+    [NODE_SAVE_LAYER] = {save_layer, &node_start_schema},
+    [NODE_PUBLISH] = {publish, &node_start_schema},
+    [NODE_FIND_LAYER] = {find_layer},
+    [NODE_REMOVE_VERSION] = {remove_version},
 };
 
 bool lifecycle_serve(NodeOp op, const Execution *execution, const NodeRequest *request,

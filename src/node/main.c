@@ -8,6 +8,7 @@
 #include "node/adopt.h"
 #include "node/archive.h"
 #include "node/drain.h"
+#include "node/eviction.h"
 #include "node/node.h"
 #include "node/pool.h"
 #include "node/report.h"
@@ -27,8 +28,9 @@ static void prepare_template(void *unused)
         report_failure(error->message);
         return;
     }
-    pool_start(template_find(BASE_TEMPLATE));
+    pool_start(template_base());
     schedule_start();
+    eviction_start();
     report_progress(NULL);
 }
 

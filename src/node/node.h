@@ -8,6 +8,7 @@
 
 /* Within the volume. Each holds one folder for each of its kind, named by its ID. */
 #define TEMPLATES_DIR VOLUME_DIR "/templates"
+#define LAYERS_DIR VOLUME_DIR "/layers"
 #define SANDBOXES_DIR VOLUME_DIR "/sandboxes"
 #define JAILS_DIR VOLUME_DIR "/jails"
 

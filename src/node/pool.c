@@ -1,26 +1,38 @@
 #include "node/pool.h"
 
 #include "base/log.h"
+#include "node/capacity.h"
+#include "node/demand.h"
 #include "node/guest.h"
 #include "node/node.h"
 #include "node/report.h"
 #include "node/restore.h"
+#include "node/template.h"
 
 /* A create is mostly followed by its first command, or by more creates. */
 #define QUIET_US (50 * G_TIME_SPAN_MILLISECOND)
 /* What most commands do: start a program, wait for it, and write a file. */
 #define WARM_UP "sleep 0.001 && echo >.warm && rm .warm"
 #define RETRY_US (5 * G_TIME_SPAN_SECOND)
+#define REVIEW_US G_TIME_SPAN_SECOND
+
+/* Only the refilling thread frees one. */
+typedef struct {
+    char template[NAME_SIZE];
+    GQueue ready;
+    Demand demand;
+    gint64 not_before;
+} Pool;
 
 static struct {
     GMutex mutex;
     GCond changed;
-    GQueue ready;
-    unsigned size;
+    Pool base;
+    GQueue all; /* of Pool, the longest without a refill first */
     unsigned takers, restores;
     GCond restored;
     gint64 not_before;
-} pool;
+} pools;
 
 static Vm *restore(const Snapshot *template, bool background, GError **error)
 {
@@ -28,82 +40,179 @@ static Vm *restore(const Snapshot *template, bool background, GError **error)
     return vm && restore_finish(vm, template, error) ? g_steal_pointer(&vm) : NULL;
 }
 
+static bool warm_up(const Pool *pool, Vm *vm, GError **error)
+{
+    if (pool != &pools.base)
+        return guest_rehearse_gently(vm, error);
+    return guest_rehearse(vm, WARM_UP, error) && guest_rehearse(vm, "echo", error);
+}
+
 /*
  * Whatever a VM does for the first time pays for page faults and, under emulation, for translation.
  * The last activation also clears away the commands, which the real one would otherwise have to.
  */
-static Vm *prepare(const Snapshot *template, GError **error)
+static Vm *prepare(const Pool *pool, GError **error)
 {
-    g_autoptr(Vm) vm = restore(template, true, error);
-    if (!vm || !guest_rehearse(vm, WARM_UP, error) || !guest_rehearse(vm, "echo", error) ||
-        !vmm_freeze(vm->vmm, error) || !vmm_thaw(vm->vmm, error) ||
-        !guest_rehearse(vm, NULL, error) || !vmm_freeze(vm->vmm, error) ||
-        !vm_set_background(vm, false, error))
+    g_autofree char *dir = template_path(pool->template);
+    g_autoptr(Snapshot) template = snapshot_open(dir, SNAPSHOT_FLAT, error);
+    g_autoptr(Vm) vm = template ? restore(template, true, error) : NULL;
+    if (!vm || !warm_up(pool, vm, error) || !vmm_freeze(vm->vmm, error) ||
+        !vmm_thaw(vm->vmm, error) || !guest_rehearse(vm, NULL, error) ||
+        !vmm_freeze(vm->vmm, error) || !vm_set_background(vm, false, error))
         return NULL;
     return g_steal_pointer(&vm);
 }
 
-static void wait_for_turn(void)
+/* From here to choose_pool(), with the mutex held. */
+static Pool *find_pool(const char *template)
 {
-    LOCK_MUTEX(&pool.mutex);
+    for (GList *link = pools.all.head; link; link = link->next)
+        if (g_str_equal(((Pool *)link->data)->template, template))
+            return link->data;
+    return NULL;
+}
+
+static void share_budget(bool short_of_memory)
+{
+    g_autoptr(GPtrArray) demands = g_ptr_array_new();
+    for (GList *link = pools.all.head; link; link = link->next) {
+        Demand *demand = &((Pool *)link->data)->demand;
+        if (link->data == &pools.base)
+            continue;
+        demand_age(demand, node.config->pool_keep_seconds * G_TIME_SPAN_SECOND,
+                   g_get_monotonic_time());
+        /* Until its next create, or it would fill and empty in turns. */
+        demand->wanted = MIN(demand->wanted, short_of_memory ? 0 : pools.base.demand.granted);
+        g_ptr_array_add(demands, demand);
+    }
+    demand_share((Demand **)demands->pdata, demands->len, node.config->pool_memory_mib);
+}
+
+static void take_surplus(GQueue *surplus)
+{
+    for (GList *link = pools.all.head; link; link = link->next) {
+        Pool *pool = link->data;
+        while (pool->ready.length > pool->demand.granted)
+            g_queue_push_tail(surplus, g_queue_pop_head(&pool->ready));
+    }
+}
+
+static void free_unwanted_pools(void)
+{
+    for (GList *link = pools.all.head, *next; link; link = next) {
+        Pool *pool = link->data;
+        next = link->next;
+        if (pool != &pools.base && pool->demand.wanted == 0 && pool->ready.length == 0) {
+            g_queue_delete_link(&pools.all, link);
+            g_free(pool);
+        }
+    }
+}
+
+static Pool *choose_pool(void)
+{
+    for (GList *link = pools.all.head; link; link = link->next) {
+        Pool *pool = link->data;
+        if (pool->ready.length < pool->demand.granted &&
+            pool->not_before <= g_get_monotonic_time()) {
+            g_queue_unlink(&pools.all, link);
+            g_queue_push_tail_link(&pools.all, link);
+            return pool;
+        }
+    }
+    return NULL;
+}
+
+/* Returns a pool that has room, or NULL with VMs that must go first. */
+static Pool *wait_for_work(GQueue *surplus)
+{
+    LOCK_MUTEX(&pools.mutex);
     for (;;) {
-        if (pool.ready.length >= pool.size || pool.takers > 0)
-            g_cond_wait(&pool.changed, &pool.mutex);
-        else if (g_get_monotonic_time() < pool.not_before)
-            g_cond_wait_until(&pool.changed, &pool.mutex, pool.not_before);
-        else
-            return;
+        if (pools.takers > 0) {
+            g_cond_wait(&pools.changed, &pools.mutex);
+            continue;
+        }
+        if (g_get_monotonic_time() < pools.not_before) {
+            g_cond_wait_until(&pools.changed, &pools.mutex, pools.not_before);
+            continue;
+        }
+        share_budget(pools.all.length > 1 && capacity_memory_is_short());
+        take_surplus(surplus);
+        free_unwanted_pools();
+        Pool *pool = surplus->length > 0 ? NULL : choose_pool();
+        if (pool || surplus->length > 0)
+            return pool;
+        g_cond_wait_until(&pools.changed, &pools.mutex, g_get_monotonic_time() + REVIEW_US);
     }
 }
 
 /* Takes the VM if there is still room. */
-static void offer(Vm **vm)
+static void offer(Pool *pool, Vm **vm)
 {
-    LOCK_MUTEX(&pool.mutex);
+    LOCK_MUTEX(&pools.mutex);
     if (!*vm)
-        pool.not_before = g_get_monotonic_time() + RETRY_US;
-    else if (pool.ready.length < pool.size)
-        g_queue_push_tail(&pool.ready, g_steal_pointer(vm));
+        pool->not_before = g_get_monotonic_time() + RETRY_US;
+    else if (pool->ready.length < pool->demand.granted)
+        g_queue_push_tail(&pool->ready, g_steal_pointer(vm));
 }
 
-static void *refill(void *template)
+static void *refill(void *unused)
 {
     for (;;) {
-        wait_for_turn();
+        GQueue surplus = G_QUEUE_INIT;
+        Pool *pool = wait_for_work(&surplus);
+        g_queue_clear_full(&surplus, (GDestroyNotify)vm_destroy);
+        if (!pool)
+            continue;
         g_autoptr(GError) error = NULL;
-        g_autoptr(Vm) vm = prepare(template, &error);
+        g_autoptr(Vm) vm = prepare(pool, &error);
         if (!vm)
-            log_warning("cannot refill the pool: %s", error->message);
-        offer(&vm);
+            log_warning("cannot refill the pool of %s: %s", pool->template, error->message);
+        offer(pool, &vm);
         report_info();
     }
     return NULL;
 }
 
-void pool_start(const Snapshot *template)
+void pool_start(const Snapshot *base)
 {
-    pool_resize(node.config->pool_size);
-    g_thread_unref(g_thread_new("pool", refill, (void *)template));
-}
+    g_mutex_lock(&pools.mutex);
+    g_strlcpy(pools.base.template, base->record.info.id, NAME_SIZE);
+    g_queue_push_head(&pools.all, &pools.base);
+    g_mutex_unlock(&pools.mutex);
 
-static Vm *pop_beyond(unsigned count)
-{
-    LOCK_MUTEX(&pool.mutex);
-    return pool.ready.length > count ? g_queue_pop_head(&pool.ready) : NULL;
+    pool_resize(node.config->pool_size);
+    g_thread_unref(g_thread_new("pool", refill, NULL));
 }
 
 static void count_taker(int change)
 {
-    LOCK_MUTEX(&pool.mutex);
-    pool.takers += change;
-    pool.not_before = MAX(pool.not_before, g_get_monotonic_time() + QUIET_US);
-    if (pool.takers == 0)
-        g_cond_signal(&pool.changed);
+    LOCK_MUTEX(&pools.mutex);
+    pools.takers += change;
+    pools.not_before = MAX(pools.not_before, g_get_monotonic_time() + QUIET_US);
+    if (pools.takers == 0)
+        g_cond_signal(&pools.changed);
 }
 
-static Vm *thaw_pooled(void)
+static Vm *pop(const Snapshot *template)
 {
-    for (Vm *vm; (vm = pop_beyond(0)); vm_destroy(vm)) {
+    LOCK_MUTEX(&pools.mutex);
+    Pool *pool = find_pool(template->record.info.id);
+    if (!pool) {
+        pool = g_new0(Pool, 1);
+        g_strlcpy(pool->template, template->record.info.id, NAME_SIZE);
+        pool->demand.memory_mib = template->record.machine.resources.memory_mib;
+        g_queue_push_head(&pools.all, pool);
+    }
+    if (pool != &pools.base)
+        demand_note_create(&pool->demand, pool->ready.length == 0, pools.base.demand.granted,
+                           g_get_monotonic_time());
+    return g_queue_pop_head(&pool->ready);
+}
+
+static Vm *thaw_pooled(const Snapshot *template)
+{
+    for (Vm *vm; (vm = pop(template)); vm_destroy(vm)) {
         g_autoptr(GError) error = NULL;
         if (vm_alive(vm) && vmm_thaw(vm->vmm, &error))
             return vm;
@@ -116,44 +225,55 @@ static Vm *thaw_pooled(void)
 /* With more at once than there are cores, each guest's CPUs spin waiting for one another. */
 static Vm *restore_in_turn(const Snapshot *template, GError **error)
 {
-    g_mutex_lock(&pool.mutex);
-    while (pool.restores >= g_get_num_processors())
-        g_cond_wait(&pool.restored, &pool.mutex);
-    pool.restores++;
-    g_mutex_unlock(&pool.mutex);
+    g_mutex_lock(&pools.mutex);
+    while (pools.restores >= g_get_num_processors())
+        g_cond_wait(&pools.restored, &pools.mutex);
+    pools.restores++;
+    g_mutex_unlock(&pools.mutex);
 
     Vm *vm = restore(template, false, error);
-    LOCK_MUTEX(&pool.mutex);
-    pool.restores--;
-    g_cond_signal(&pool.restored);
+    LOCK_MUTEX(&pools.mutex);
+    pools.restores--;
+    g_cond_signal(&pools.restored);
     return vm;
 }
 
 Vm *pool_take(const Snapshot *template, GError **error)
 {
     count_taker(1);
-    Vm *vm = thaw_pooled();
+    Vm *vm = thaw_pooled(template);
     if (!vm)
         vm = restore_in_turn(template, error);
     count_taker(-1);
     return vm;
 }
 
+void pool_drop(const char *template)
+{
+    LOCK_MUTEX(&pools.mutex);
+    Pool *pool = find_pool(template);
+    if (pool)
+        pool->demand.wanted = pool->demand.granted = 0;
+    g_cond_signal(&pools.changed);
+}
+
 void pool_resize(unsigned size)
 {
-    g_mutex_lock(&pool.mutex);
-    pool.size = size;
-    g_cond_signal(&pool.changed);
-    g_mutex_unlock(&pool.mutex);
+    GQueue surplus = G_QUEUE_INIT;
+    g_mutex_lock(&pools.mutex);
+    pools.base.demand.granted = size;
+    share_budget(false);
+    take_surplus(&surplus);
+    g_cond_signal(&pools.changed);
+    g_mutex_unlock(&pools.mutex);
 
-    for (Vm *vm; (vm = pop_beyond(size));)
-        vm_destroy(vm);
+    g_queue_clear_full(&surplus, (GDestroyNotify)vm_destroy);
     report_info();
 }
 
 void pool_count(uint32_t *size, uint32_t *ready)
 {
-    LOCK_MUTEX(&pool.mutex);
-    *size = pool.size;
-    *ready = pool.ready.length;
+    LOCK_MUTEX(&pools.mutex);
+    *size = pools.base.demand.granted;
+    *ready = pools.base.ready.length;
 }

@@ -1,17 +1,22 @@
 /*
- * VMs of one template, restored, warmed and frozen, so that a create only thaws one. A thread of
- * its own refills the pool: one VM at a time, at the lowest priority, and never while a sandbox is
- * being started.
+ * VMs that are restored, warmed and frozen, so that a create only thaws one. The pool of `base` is
+ * kept full; those of other templates follow their demand (demand.h). One thread refills them all:
+ * one VM at a time, at the lowest priority, and never while a sandbox is being started.
  */
 #pragma once
 
 #include "node/snapshot.h"
 
-void pool_start(const Snapshot *template);
+void pool_start(const Snapshot *base);
 
-/* On a worker: a running, verified guest that is not activated; from the pool if it has one. */
+/* On a worker: a running, verified guest that is not activated; from a pool if that has one. */
 Vm *pool_take(const Snapshot *template, GError **error);
 
-/* On a worker. VMs beyond the new size are destroyed. */
+/* The template is leaving the node. Its VMs go soon after. */
+void pool_drop(const char *template);
+
+/* On a worker: sets the size of the pool of `base`, which no other exceeds, and ends the surplus.
+ */
 void pool_resize(unsigned size);
+/* Of `base`. */
 void pool_count(uint32_t *size, uint32_t *ready);

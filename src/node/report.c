@@ -22,10 +22,12 @@ static void send_info(void *stream, void *unused)
 
 static void send_templates(void *stream, void *unused)
 {
-    const Snapshot *base = template_find(BASE_TEMPLATE);
-    if (base)
-        stream_send_message(stream, NODE_TAG_TEMPLATE, &node_template_schema,
-                            &(NodeTemplate){BASE_TEMPLATE, base->record.machine.resources});
+    const Snapshot *base = template_base();
+    if (!base)
+        return;
+    NodeTemplate template = {BASE_TEMPLATE, base->record.machine.resources};
+    g_strlcpy(template.version, base->record.info.id, NAME_SIZE);
+    stream_send_message(stream, NODE_TAG_TEMPLATE, &node_template_schema, &template);
 }
 
 typedef struct {

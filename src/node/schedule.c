@@ -206,7 +206,7 @@ static void relieve_pressure(const GArray *all)
     if (!next)
         next = first_paused_after(all, -1);
     asked_up_to_ms = -1;
-    if (!next || !capacity_under_pressure())
+    if (!next || !(capacity_memory_is_short() || capacity_disk_is_short()))
         return;
     asked_up_to_ms = next->stopped_ms;
     sandbox_evict_one();

@@ -72,8 +72,8 @@ static bool enqueue(Task *task)
     if (task->outer.op == NODE_RELAY)
         return workers_run_in_turn(node.workers, task->request.sandbox, GUEST_MAX_STREAMS, run_task,
                                    finish_task, task);
-    workers_run(task->outer.op == NODE_SUSPEND ? node.transfers : node.workers, run_task,
-                finish_task, task);
+    bool uploads = task->outer.op == NODE_SUSPEND || task->outer.op == NODE_PUBLISH;
+    workers_run(uploads ? node.transfers : node.workers, run_task, finish_task, task);
     return true;
 }
 

@@ -54,6 +54,11 @@ bool snapshot_load(const char *dir, SnapshotRecord *record, GError **error)
     return record_load(path, &snapshot_format, record, error);
 }
 
+bool snapshot_exists(const char *dir)
+{
+    return snapshot_load(dir, &(SnapshotRecord){0}, NULL);
+}
+
 bool snapshot_commit(const char *dir, const SnapshotRecord *record, GError **error)
 {
     g_autofree char *path = g_build_filename(dir, MANIFEST, NULL);

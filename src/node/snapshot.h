@@ -30,6 +30,8 @@ typedef struct {
 
 extern const RecordFormat snapshot_format;
 
+/* Whether it has a record that can be read. */
+bool snapshot_exists(const char *dir);
 /* STATUS_NOT_FOUND if there is none. */
 bool snapshot_load(const char *dir, SnapshotRecord *record, GError **error);
 /* Makes the snapshot exist, or changes its record. Its other files must be durable. */

@@ -9,12 +9,11 @@
 #include "node/drain.h"
 #include "node/guest.h"
 #include "node/node.h"
-#include "node/pool.h"
+#include "node/origin.h"
 #include "node/report.h"
 #include "node/restore.h"
 #include "node/sandbox.h"
 #include "node/save.h"
-#include "node/template.h"
 
 typedef struct {
     Sandbox old;
@@ -23,16 +22,6 @@ typedef struct {
     NodeOutcome *outcome;
     bool has_own_disk; /* the VM runs on the sandbox's disk, not on one at VM_DISK */
 } Start;
-
-static Vm *from_template(const Start *job, GError **error)
-{
-    const Snapshot *template = template_find(job->start->template);
-    if (!template) {
-        fail(error, STATUS_NOT_FOUND, "template '%s' is not on this node", job->start->template);
-        return NULL;
-    }
-    return pool_take(template, error);
-}
 
 static bool keep_suspended(Start *job, GError **error)
 {
@@ -182,10 +171,12 @@ static bool install(Start *job, Vm *vm, GError **error)
 static bool bring_up(Start *job, GError **error)
 {
     const NodeStart *start = job->start;
-    g_autoptr(Vm) vm = *start->template   ? from_template(job, error)
+    g_autoptr(Vm) vm = *start->template
+                           ? origin_launch(job->record.tenant, start, &job->outcome->booted, error)
                        : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
                                           : recover(job, error);
-    if (!vm || !guest_activate(vm, &job->record.execution, start->environment, error) ||
+    if (!vm || !guest_activate(vm, &job->record.execution, start, error) ||
+        (job->outcome->booted && !guest_run_start_command(vm, start, error)) ||
         !install(job, vm, error))
         return false;
     sandbox_watch(&(Sandbox){job->record, g_steal_pointer(&vm)});
@@ -267,7 +258,7 @@ bool start_resume(const Execution *execution, const NodeStart *start, GError **e
     resumed.record.paused = false;
     resumed.record.schedule = start->schedule;
     if (vmm_thaw(sandbox.vm->vmm, &fault) && guest_connect(sandbox.vm, execution, &fault) &&
-        guest_activate(sandbox.vm, execution, start->environment, &fault) &&
+        guest_activate(sandbox.vm, execution, start, &fault) &&
         registry_persist(&resumed.record, &fault)) {
         registry_put(&resumed);
         return true;

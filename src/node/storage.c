@@ -108,6 +108,19 @@ bool storage_sync(const char *path, GError **error)
     return fd >= 0 && (fsync(fd) == 0 || fail_errno(error, "cannot sync %s", path));
 }
 
+void storage_touch(const char *path)
+{
+    utimensat(AT_FDCWD, path, NULL, 0);
+}
+
+int64_t storage_touched_us(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return 0;
+    return status.st_mtim.tv_sec * G_USEC_PER_SEC + status.st_mtim.tv_nsec / 1000;
+}
+
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
 {
     return remove(path);

@@ -21,6 +21,9 @@ bool storage_share(const char *from, const char *to, GError **error);
 bool storage_rename(const char *from, const char *to, GError **error);
 /* Makes a file's contents, or a folder's names, durable. */
 bool storage_sync(const char *path, GError **error);
+/* A folder's time of last change, which the caches take for the time of its last use; 0 if gone. */
+void storage_touch(const char *path);
+int64_t storage_touched_us(const char *path);
 /* Removes a file, or a folder with all in it. Logs what it cannot. */
 void storage_remove(const char *path);
 /* The names in a folder, which is made if missing. */

@@ -74,7 +74,9 @@ static Snapshot *choose_and_prune(GStrv present, const char *prefix)
 {
     Snapshot *chosen = NULL;
     for (char **id = present; *id; id++) {
-        g_autofree char *dir = g_build_filename(TEMPLATES_DIR, *id, NULL);
+        if (template_kind(*id) != TEMPLATE_BASE)
+            continue;
+        g_autofree char *dir = template_path(*id);
         g_autoptr(GError) unfit = NULL;
         if (!chosen && g_str_has_prefix(*id, prefix) && (chosen = open_fitting(dir, &unfit)))
             continue;
@@ -98,7 +100,7 @@ bool template_prepare(GError **error)
         char build_name[11];
         random_name(build_name, sizeof build_name - 1);
         g_autofree char *id = g_strconcat(prefix, build_name, NULL);
-        g_autofree char *dir = g_build_filename(TEMPLATES_DIR, id, NULL);
+        g_autofree char *dir = template_path(id);
         if (!build(id, dir, error) || !(snapshot = open_fitting(dir, error)))
             return fail_context(error, "cannot prepare the base template");
     }
@@ -106,7 +108,22 @@ bool template_prepare(GError **error)
     return true;
 }
 
-const Snapshot *template_find(const char *name)
+const Snapshot *template_base(void)
 {
-    return g_str_equal(name, BASE_TEMPLATE) ? g_atomic_pointer_get(&base) : NULL;
+    return g_atomic_pointer_get(&base);
+}
+
+char *template_path(const char *id)
+{
+    return g_build_filename(TEMPLATES_DIR, id, NULL);
+}
+
+void template_find_ancestor(const char *id, char ancestor[NAME_SIZE])
+{
+    g_autofree char *dir = template_path(id);
+    SnapshotRecord record;
+    if (template_kind(id) == TEMPLATE_BASE)
+        g_strlcpy(ancestor, id, NAME_SIZE);
+    else
+        g_strlcpy(ancestor, snapshot_load(dir, &record, NULL) ? record.info.parent : "", NAME_SIZE);
 }

@@ -4,8 +4,10 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/workers.h"
 #include "node/capacity.h"
-#include "node/node.h"
+#include "node/template.h"
 
 /* `info` borrows from `buffer`. */
 static ArchiveParts parts_of(const Snapshot *snapshot, Buffer *buffer)
@@ -15,26 +17,40 @@ static ArchiveParts parts_of(const Snapshot *snapshot, Buffer *buffer)
                           snapshot->memory, snapshot->disk};
 }
 
-static Snapshot *open_template(const char *id, GError **error)
+static bool upload(const Snapshot *snapshot, ArchiveName name, const Snapshot *template,
+                   GError **error)
 {
-    g_autofree char *dir = g_build_filename(TEMPLATES_DIR, id, NULL);
-    return snapshot_open(dir, SNAPSHOT_FLAT, error);
+    auto_buffer Buffer info = {0}, template_info = {0};
+    ArchiveParts parts = parts_of(snapshot, &info);
+    /* Without its template it is merely larger. */
+    if (!template)
+        return archive_put(name, &parts, NULL, NULL, error);
+    ArchiveParts template_parts = parts_of(template, &template_info);
+    return archive_put(name, &parts, template->record.info.id, &template_parts, error);
 }
 
 bool transfer_upload(const char *dir, ArchiveName name, GError **error)
 {
-    g_autoptr(Snapshot) snapshot = snapshot_open(dir, SNAPSHOT_FLAT, error);
-    if (!snapshot)
+    SnapshotRecord record;
+    if (!snapshot_load(dir, &record, error))
         return false;
-    auto_buffer Buffer info = {0}, template_info = {0};
-    ArchiveParts parts = parts_of(snapshot, &info);
+    g_autoptr(Snapshot) template = transfer_obtain_template(name.tenant, record.template, NULL);
+    g_autoptr(Snapshot) snapshot = snapshot_open(dir, SNAPSHOT_FLAT, error);
+    return snapshot && upload(snapshot, name, template, error);
+}
 
-    /* Without its template it is merely larger. */
-    g_autoptr(Snapshot) template = open_template(snapshot->record.template, NULL);
-    if (!template)
-        return archive_put(name, &parts, NULL, NULL, error);
-    ArchiveParts template_parts = parts_of(template, &template_info);
-    return archive_put(name, &parts, snapshot->record.template, &template_parts, error);
+static Snapshot *open_template(const char *id, GError **error)
+{
+    g_autofree char *dir = template_path(id);
+    return snapshot_open(dir, SNAPSHOT_FLAT, error);
+}
+
+/* No version is stored as a change of another, so that each can go by itself. */
+bool transfer_upload_version(const char *tenant, const char *id, GError **error)
+{
+    g_autoptr(Snapshot) version = open_template(id, error);
+    g_autoptr(Snapshot) base = version ? open_template(version->record.info.parent, NULL) : NULL;
+    return version && upload(version, archive_name_template(tenant, id), base, error);
 }
 
 static int create_part(const char *dir, const char *name, mode_t mode, GError **error)
@@ -73,12 +89,6 @@ static bool fill(const Archived *archived, const Snapshot *template, const char 
     return snapshot_commit(dir, &record, error);
 }
 
-static bool is_present(const char *dir)
-{
-    SnapshotRecord record;
-    return snapshot_load(dir, &record, NULL);
-}
-
 static bool download(const Archived *archived, const Snapshot *template, const char *dir,
                      GError **error)
 {
@@ -91,22 +101,10 @@ static bool download(const Archived *archived, const Snapshot *template, const c
     return false;
 }
 
-static Snapshot *obtain_template(const char *id, GError **error)
+/* With the folder's name locked. A template has a template too if it was built from `base`. */
+static bool ensure_present(ArchiveName name, const char *dir, GError **error)
 {
-    g_autofree char *dir = g_build_filename(TEMPLATES_DIR, id, NULL);
-    LOCK_NAME(dir);
-    if (!is_present(dir)) {
-        g_autoptr(Archived) archived = archive_open(ARCHIVE_TEMPLATE(id), error);
-        if (!archived || !download(archived, NULL, dir, error))
-            return NULL;
-    }
-    return open_template(id, error);
-}
-
-bool transfer_download(ArchiveName name, const char *dir, GError **error)
-{
-    LOCK_NAME(dir);
-    if (is_present(dir))
+    if (snapshot_exists(dir))
         return true;
     g_autoptr(Archived) archived = archive_open(name, error);
     if (!archived)
@@ -114,10 +112,28 @@ bool transfer_download(ArchiveName name, const char *dir, GError **error)
 
     g_autoptr(GError) fault = NULL;
     const char *id = archived_template(archived);
-    g_autoptr(Snapshot) template = id ? obtain_template(id, &fault) : NULL;
+    g_autoptr(Snapshot) template = id ? transfer_obtain_template(name.tenant, id, &fault) : NULL;
     if (!fault && download(archived, template, dir, &fault))
         return true;
     /* A missing chunk is damage, not a missing snapshot. */
     return fail(error, error_status(fault) == STATUS_NO_SPACE ? STATUS_NO_SPACE : STATUS_INTERNAL,
                 "cannot fetch snapshot %s: %s", name.snapshot, fault->message);
+}
+
+Snapshot *transfer_obtain_template(const char *tenant, const char *id, GError **error)
+{
+    g_autofree char *dir = template_path(id);
+    LOCK_NAME(dir);
+    bool fetching = !snapshot_exists(dir);
+    if (fetching && !ensure_present(archive_name_template(tenant, id), dir, error))
+        return NULL;
+    if (fetching)
+        log_info("fetched template %s", id);
+    return open_template(id, error);
+}
+
+bool transfer_download(ArchiveName name, const char *dir, GError **error)
+{
+    LOCK_NAME(dir);
+    return ensure_present(name, dir, error);
 }

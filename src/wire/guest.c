@@ -9,7 +9,7 @@ DEFINE_SCHEMA(guest_activate_schema, GuestActivate, EXECUTION_FIELDS(GuestActiva
 DEFINE_SCHEMA(guest_identity_schema, GuestIdentity, EXECUTION_FIELDS(GuestIdentity));
 
 DEFINE_SCHEMA(guest_quiesce_schema, GuestQuiesce, FIELD(GuestQuiesce, freeze),
-              FIELD(GuestQuiesce, sync));
+              FIELD(GuestQuiesce, sync), FIELD(GuestQuiesce, retire));
 
 DEFINE_SCHEMA(guest_thaw_schema, GuestThaw, FIELD(GuestThaw, realtime_ns));
 

@@ -101,6 +101,8 @@ typedef struct {
      */
     bool freeze;
     bool sync; /* file systems, after any freeze */
+    /* With a freeze: the guest is a template from now on, as if it had never been activated. */
+    bool retire;
 } GuestQuiesce;
 
 typedef struct {

@@ -10,7 +10,8 @@ DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template), FIELD(No
               FIELD(NodeStart, boot), FIELD(NodeStart, rollback), FIELD(NodeStart, head),
               FIELD(NodeStart, copies), RESOURCES_FIELDS(NodeStart, resources),
               SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment),
-              FIELD(NodeStart, egress));
+              FIELD(NodeStart, egress), FIELD(NodeStart, user), FIELD(NodeStart, directory),
+              FIELD(NodeStart, start_command), FIELD(NodeStart, ready_command));
 
 DEFINE_SCHEMA(node_outcome_schema, NodeOutcome, FIELD(NodeOutcome, booted),
               FIELD(NodeOutcome, kept), FIELD(NodeOutcome, memory_ms));
@@ -31,7 +32,7 @@ DEFINE_SCHEMA(node_info_schema, NodeInfo, FIELD(NodeInfo, substrate), FIELD(Node
 DEFINE_SCHEMA(node_pool_schema, NodePool, FIELD(NodePool, size));
 
 DEFINE_SCHEMA(node_template_schema, NodeTemplate, FIELD(NodeTemplate, name),
-              RESOURCES_FIELDS(NodeTemplate, resources));
+              RESOURCES_FIELDS(NodeTemplate, resources), FIELD(NodeTemplate, version));
 
 DEFINE_SCHEMA(node_sandbox_schema, NodeSandbox, EXECUTION_FIELDS(NodeSandbox),
               FIELD(NodeSandbox, running), FIELD(NodeSandbox, stopped_ms),
@@ -39,6 +40,15 @@ DEFINE_SCHEMA(node_sandbox_schema, NodeSandbox, EXECUTION_FIELDS(NodeSandbox),
 
 DEFINE_SCHEMA(gateway_assignment_schema, GatewayAssignment, EXECUTION_FIELDS(GatewayAssignment),
               FIELD(GatewayAssignment, public_key));
+
+TemplateKind template_kind(const char *id)
+{
+    if (g_str_has_prefix(id, OWN_VERSION_PREFIX) || g_str_has_prefix(id, SHARED_VERSION_PREFIX))
+        return TEMPLATE_VERSION;
+    if (g_str_has_prefix(id, LAYER_PREFIX))
+        return TEMPLATE_LAYER;
+    return g_str_has_prefix(id, BASE_TEMPLATE) ? TEMPLATE_BASE : TEMPLATE_BLANK;
+}
 
 bool node_relay_access(const NodeRequest *request, Access *access, GError **error)
 {

@@ -8,10 +8,25 @@
 
 /* The template that each node makes for itself. */
 #define BASE_TEMPLATE "base"
-/* Every tenant may use this one's templates. The IDs of their versions start with its name. */
+/* Every tenant may use this one's templates. */
 #define SHARED_TENANT "shared"
 /* The size of the empty file system, before it has grown. */
 #define BLANK_DISK_MIB 1024
+
+/* What a sandbox starts from, which the start of its ID tells. */
+typedef enum {
+    TEMPLATE_BASE,    /* any build of it stands for the node's own */
+    TEMPLATE_VERSION, /* what a builder has become */
+    TEMPLATE_LAYER,   /* a builder's disk, in a node's cache */
+    TEMPLATE_BLANK,   /* an empty file system */
+} TemplateKind;
+
+#define OWN_VERSION_PREFIX "version-"
+#define SHARED_VERSION_PREFIX SHARED_TENANT "-"
+#define LAYER_PREFIX "layer-"
+#define BLANK_TEMPLATE "blank"
+
+TemplateKind template_kind(const char *id);
 
 typedef enum {
     /*
@@ -34,6 +49,13 @@ typedef enum {
     NODE_DELETE,         /* NodeDelete; ends the execution, and removes files and objects */
     NODE_LIST_SNAPSHOTS, /* < NODE_TAG_SNAPSHOT SnapshotInfo..., newest first */
     NODE_DELETE_SNAPSHOT, /* NodeDelete */
+
+    /* For a builder's present execution. NodeStart, whose `template` is the ID of what is made. */
+    NODE_SAVE_LAYER = 24,
+    NODE_PUBLISH, /* ends the execution; replies once the version is durably stored */
+    /* The ID of the layer or version stands in place of a sandbox's. */
+    NODE_FIND_LAYER, /* STATUS_NOT_FOUND unless it is cached */
+    NODE_REMOVE_VERSION,
 
     NODE_UPLINK = 32, /* with no NodeRequest; a tunnel for uplink.h */
 
@@ -91,7 +113,10 @@ typedef struct {
     Resources resources;
     Schedule schedule;
     TextList environment;
-    Bytes egress; /* an EgressPolicy */
+    Bytes egress;                 /* an EgressPolicy */
+    const char *user, *directory; /* for commands that name none */
+    /* Each a GuestStart, or empty. They take the place of a template's memory if it has to boot. */
+    Bytes start_command, ready_command;
 } NodeStart;
 
 typedef struct {
@@ -160,6 +185,7 @@ typedef struct {
 typedef struct {
     char name[NAME_SIZE];
     Resources resources;
+    char version[NAME_SIZE];
 } NodeTemplate;
 
 typedef enum {

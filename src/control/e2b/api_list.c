@@ -77,7 +77,8 @@ static bool add_to_page(const Sandbox *sandbox, void *data)
     if (sandbox->state == STATE_CREATING || !has_metadata(sandbox, listing->metadata) ||
         (*listing->states &&
          !g_strv_contains((const char **)listing->states, e2b_state(sandbox))) ||
-        (listing->template && !g_str_equal(listing->template, sandbox->template)))
+        (listing->template && !g_str_equal(listing->template, sandbox->template) &&
+         !g_str_equal(listing->template, sandbox->alias)))
         return true;
 
     return page_add(&listing->page, sandbox->created_ms, sandbox->execution.sandbox,

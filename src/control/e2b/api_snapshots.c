@@ -1,4 +1,4 @@
-/* E2B's calls that save and copy a sandbox. To E2B a snapshot is a kind of template. */
+/* E2B's calls that save and copy a sandbox. */
 #include "base/error.h"
 #include "control/api_call.h"
 #include "control/create.h"
@@ -7,7 +7,6 @@
 #include "control/e2b/options.h"
 #include "control/e2b/page.h"
 #include "control/lifecycle.h"
-#include "control/scheduler.h"
 #include "control/snapshots.h"
 
 #define FORK_TIMEOUT_SECONDS 15
@@ -83,32 +82,10 @@ static bool list_snapshots(ApiCall *call, GError **error)
                                 add_snapshot, &page, error);
 }
 
-static bool delete_snapshot(ApiCall *call, GError **error)
-{
-    g_autofree char *name = e2b_untagged(call->name);
-    if (scheduler_place(name, &(Placement){0}, NULL))
-        return fail(error, STATUS_FORBIDDEN, "the template %s is built in", name);
-    return snapshots_delete(call->tenant, name, error);
-}
-
-static bool find_template(ApiCall *call, GError **error)
-{
-    g_autofree char *name = e2b_untagged(call->name);
-    char snapshot[NAME_SIZE];
-    if (!store_find_snapshot(call->tenant, name, snapshot, error) ||
-        (!*snapshot && !scheduler_place(name, &(Placement){0}, error)))
-        return false;
-    call->response =
-        json_pack("{s:s, s:b}", "templateID", *snapshot ? snapshot : name, "public", !*snapshot);
-    return true;
-}
-
 const Endpoint e2b_snapshot_endpoints[] = {
     {"POST", "/sandboxes/*/pause", pause_sandbox, 204, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/fork", fork_sandbox, 201, WAITS_ON_NODE},
     {"POST", "/sandboxes/*/snapshots", take_snapshot, 201, WAITS_ON_NODE},
     {"GET", "/snapshots", list_snapshots, 200, WAITS_ON_DATABASE},
-    {"DELETE", "/templates/*", delete_snapshot, 204, WAITS_ON_NODE},
-    {"GET", "/templates/aliases/*", find_template, 200, WAITS_ON_NODE},
     {0},
 };

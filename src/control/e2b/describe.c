@@ -25,7 +25,7 @@ json_t *e2b_describe_map(TextList map)
 static json_t *describe_names(const Sandbox *sandbox)
 {
     return json_pack("{s:s, s:s, s:s, s:s, s:s}", "sandboxID", sandbox->execution.sandbox,
-                     "templateID", sandbox->template, "alias", sandbox->template, "clientID",
+                     "templateID", sandbox->template, "alias", sandbox->alias, "clientID",
                      sandbox->execution.node, "envdVersion", ENVD_VERSION);
 }
 

@@ -1,0 +1,4 @@
+/* Keeps the node's caches within bounds: its copies of templates, and the layers of builds. */
+#pragma once
+
+void eviction_start(void);
