@@ -34,6 +34,7 @@ typedef union {
     GuestWrite write;
     GuestList list;
     GuestMove move;
+    GuestUnpack unpack;
     GuestWatch watch;
     GuestWatcher watcher;
     GuestDial dial;

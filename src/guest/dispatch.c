@@ -40,6 +40,7 @@ static void (*const servers[UINT8_MAX + 1])(Call *call) = {
     [GUEST_FILE_MAKE_DIR] = file_make_folder,
     [GUEST_FILE_MOVE] = file_move,
     [GUEST_FILE_REMOVE] = file_remove,
+    [GUEST_FILE_UNPACK] = file_unpack,
     [GUEST_WATCH_START] = watch_start,
     [GUEST_WATCH_CREATE] = watch_start,
     [GUEST_WATCH_POLL] = watch_poll,
@@ -63,7 +64,7 @@ static void repeat(Call *call, const LedgerEntry *first)
         feed_attach(first->feed, call, cursor_of_repeat(call));
     } else if (!first->call) {
         call_end(call, first->status, first->reply);
-    } else if (call->op == GUEST_FILE_WRITE && !call->request.write.complete) {
+    } else if (call->op == GUEST_FILE_UNPACK || (call->op == GUEST_FILE_WRITE && !call->request.write.complete)) {
         /* Its content would be sent again, into the middle of the first attempt's. */
         call_fail(call, STATUS_CONFLICT, "the same upload is still under way");
     } else {

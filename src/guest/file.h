@@ -12,6 +12,7 @@ void file_remove(Call *call);
 void file_read(Call *call);
 void file_write(Call *call);
 void file_list(Call *call);
+void file_unpack(Call *call);
 
 /*
  * For a moment before it takes its place, an upload has a name that starts like this. The next

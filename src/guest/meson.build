@@ -14,8 +14,10 @@ guest_sources = files(
   'file.c',
   'file_list.c',
   'file_read.c',
+  'file_unpack.c',
   'file_write.c',
   'input.c',
+  'intake.c',
   'job.c',
   'journal.c',
   'kernel.c',
@@ -32,6 +34,7 @@ guest_sources = files(
   'spawn.c',
   'table.c',
   'tree.c',
+  'unpacker.c',
   'watch.c',
 ) + base_portable + wire_portable
 

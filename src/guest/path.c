@@ -93,66 +93,91 @@ typedef struct Level {
     struct Level *above;
     DIR *folder;
     size_t depth;
+    bool kept;
     char name[];
 } Level;
 
-static int descriptor_of(const Level *level)
+typedef struct {
+    int top;
+    const PathFilter *filter;
+    Level *level;
+} Removal;
+
+static int descriptor_of(const Removal *removal, const Level *level)
 {
-    return level ? dirfd(level->folder) : AT_FDCWD;
+    return level ? dirfd(level->folder) : removal->top;
+}
+
+/* Whether errno only says that there is nothing to remove. */
+static bool is_settled(const Removal *removal)
+{
+    return errno == ENOENT || errno == ENOTDIR ||
+           (removal->filter && (errno == EBUSY || errno == ENOTEMPTY));
 }
 
 /* Removes `name`, or enters it if it is a folder with something in it. Sets errno if it fails. */
-static bool remove_or_enter(Level **level, const char *name)
+static bool remove_or_enter(Removal *removal, const char *name)
 {
-    int parent = descriptor_of(*level);
-    if (unlinkat(parent, name, 0) == 0 ||
-        (errno == EISDIR && unlinkat(parent, name, AT_REMOVEDIR) == 0))
-        return true;
-    if (errno != ENOTEMPTY)
-        return errno == ENOENT || errno == ENOTDIR;
+    int parent = descriptor_of(removal, removal->level);
+    const PathFilter *filter = removal->filter;
+    bool kept = filter && filter->keeps && filter->keeps(filter->data, parent, name);
+    if (!kept) {
+        if (unlinkat(parent, name, 0) == 0 ||
+            (errno == EISDIR && unlinkat(parent, name, AT_REMOVEDIR) == 0))
+            return true;
+        if (errno != ENOTEMPTY)
+            return is_settled(removal);
+    }
 
-    size_t depth = *level ? (*level)->depth + 1 : 1;
+    size_t depth = removal->level ? removal->level->depth + 1 : 1;
     if (depth > MAX_REMOVE_DEPTH) {
         errno = ENAMETOOLONG;
         return false;
     }
     int fd = openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
-        return errno == ENOENT;
+        return is_settled(removal);
     Level *entered = allocated(malloc(sizeof *entered + strlen(name) + 1));
-    *entered = (Level){*level, allocated(fdopendir(fd)), depth};
+    *entered = (Level){removal->level, allocated(fdopendir(fd)), depth, kept};
     stpcpy(entered->name, name);
-    *level = entered;
+    removal->level = entered;
     return true;
 }
 
-static void leave(Level **level)
+static void leave(Removal *removal)
 {
-    Level *left = *level;
-    *level = left->above;
+    int saved = errno;
+    Level *left = removal->level;
+    removal->level = left->above;
     closedir(left->folder);
     free(left);
+    errno = saved;
+}
+
+bool path_prune(int folder, const char *name, const PathFilter *filter)
+{
+    Removal removal = {folder, filter};
+    bool removed = remove_or_enter(&removal, name);
+    while (removed && removal.level) {
+        const Level *level = removal.level;
+        const struct dirent *entry = readdir(level->folder);
+        if (entry) {
+            if (path_is_child(entry->d_name))
+                removed = remove_or_enter(&removal, entry->d_name);
+            continue;
+        }
+        removed = level->kept ||
+                  unlinkat(descriptor_of(&removal, level->above), level->name, AT_REMOVEDIR) == 0 ||
+                  is_settled(&removal);
+        leave(&removal);
+    }
+    while (removal.level)
+        leave(&removal);
+    return removed;
 }
 
 bool path_remove(const char *path, Failure *failure)
 {
-    Level *level = NULL;
-    bool removed = remove_or_enter(&level, path);
-    while (removed && level) {
-        const struct dirent *entry = readdir(level->folder);
-        if (entry) {
-            if (path_is_child(entry->d_name))
-                removed = remove_or_enter(&level, entry->d_name);
-            continue;
-        }
-        removed = unlinkat(descriptor_of(level->above), level->name, AT_REMOVEDIR) == 0 ||
-                  errno == ENOENT;
-        if (removed)
-            leave(&level);
-    }
-    if (!removed)
-        failure_from_errno(failure, "cannot remove '%s'", path);
-    while (level)
-        leave(&level);
-    return removed;
+    return path_prune(AT_FDCWD, path, NULL) ||
+           failure_from_errno(failure, "cannot remove '%s'", path);
 }

@@ -23,3 +23,15 @@ bool path_entry_is_folder(const char *path, const struct dirent *entry);
 bool path_make_folders(const char *path, const Account *owner, Failure *failure);
 /* Removes a file or a whole tree, without following links. A missing path is no error. */
 bool path_remove(const char *path, Failure *failure);
+
+typedef struct {
+    /* Optional. A folder that is kept may still lose what is in it. */
+    bool (*keeps)(void *data, int folder, const char *name);
+    void *data;
+} PathFilter;
+
+/*
+ * path_remove() within an open folder; it sets errno. With a filter, mount points stay, as does
+ * what it keeps, and the folders that hold them.
+ */
+bool path_prune(int folder, const char *name, const PathFilter *filter);

@@ -83,6 +83,18 @@ DEFINE_SCHEMA(guest_list_schema, GuestList, FIELD(GuestList, user), FIELD(GuestL
 DEFINE_SCHEMA(guest_move_schema, GuestMove, FIELD(GuestMove, user), FIELD(GuestMove, path),
               FIELD(GuestMove, destination));
 
+DEFINE_SCHEMA(guest_unpack_schema, GuestUnpack, FIELD(GuestUnpack, user), FIELD(GuestUnpack, path),
+              FIELD(GuestUnpack, layer), FIELD(GuestUnpack, owner));
+
+DEFINE_SCHEMA(guest_member_schema, GuestMember, FIELD(GuestMember, kind), FIELD(GuestMember, data),
+              FIELD(GuestMember, offset), FIELD(GuestMember, path), FIELD(GuestMember, mode),
+              FIELD(GuestMember, uid), FIELD(GuestMember, gid), FIELD(GuestMember, modified_ns),
+              FIELD(GuestMember, size), FIELD(GuestMember, target), FIELD(GuestMember, device),
+              FIELD(GuestMember, attributes), FIELD(GuestMember, alone));
+
+DEFINE_SCHEMA(guest_attribute_schema, GuestAttribute, FIELD(GuestAttribute, name),
+              FIELD(GuestAttribute, value));
+
 DEFINE_SCHEMA(guest_watch_schema, GuestWatch, FIELD(GuestWatch, user), FIELD(GuestWatch, path),
               FIELD(GuestWatch, recursive), FIELD(GuestWatch, with_entries),
               FIELD(GuestWatch, network_mounts), FIELD(GuestWatch, cursor.resume),
@@ -119,6 +131,7 @@ static const GuestOpInfo ops[] = {
     [GUEST_FILE_MAKE_DIR] = {PURPOSE_FILES, &guest_path_schema, false},
     [GUEST_FILE_MOVE] = {PURPOSE_FILES, &guest_move_schema, false},
     [GUEST_FILE_REMOVE] = {PURPOSE_FILES, &guest_path_schema, false},
+    [GUEST_FILE_UNPACK] = {PURPOSE_FILES, &guest_unpack_schema, false},
     [GUEST_WATCH_START] = {PURPOSE_FILES, &guest_watch_schema, false, offsetof(GuestWatch, cursor)},
     [GUEST_WATCH_CREATE] = {PURPOSE_FILES, &guest_watch_schema, false},
     [GUEST_WATCH_POLL] = {PURPOSE_FILES, &guest_watcher_schema, false},

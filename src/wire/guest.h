@@ -41,6 +41,7 @@ typedef enum {
     GUEST_FILE_MAKE_DIR,  /* GuestPath; with parents; reply GuestEntry, or STATUS_EXISTS */
     GUEST_FILE_MOVE,      /* GuestMove; makes parents; reply GuestEntry */
     GUEST_FILE_REMOVE,    /* GuestPath; recursive; a missing path is no error */
+    GUEST_FILE_UNPACK,    /* GuestUnpack; < READY; > DATA, each a list of GuestMember... END */
 
     /* A watch's events are a feed too. Lost events end a reader with STATUS_OVERRUN. */
     GUEST_WATCH_START = 64, /* GuestWatch; < READY GuestFeed, ITEM GuestEvent...; ends with it */
@@ -261,6 +262,44 @@ typedef struct {
     const char *user, *path, *destination;
 } GuestMove;
 
+/* What has been unpacked stays if the stream ends early. */
+typedef struct {
+    const char *user, *path; /* the members' paths are under this */
+    /*
+     * A layer goes onto the root disk itself, beneath any mounts, and replaces what is in its way.
+     * Otherwise folders that exist, and links to them, stay as they are.
+     */
+    bool layer;
+    const char *owner; /* of all that a copy makes: NAME or NAME:GROUP */
+} GuestUnpack;
+
+typedef enum {
+    MEMBER_NODE = 1,  /* of the type in its mode */
+    MEMBER_CONTENT,   /* `data` at `offset`, for the file before it */
+    MEMBER_HARD_LINK, /* to the member at `target` */
+    MEMBER_WHITEOUT,  /* removes what earlier layers have at the path */
+    MEMBER_OPAQUE,    /* the same for all else in the path's folder */
+} GuestMemberKind;
+
+typedef struct {
+    uint32_t kind;
+    Bytes data;
+    uint64_t offset;
+    const char *path;
+    uint32_t mode, uid, gid;
+    int64_t modified_ns;
+    uint64_t size; /* what no content covers is a hole */
+    const char *target;
+    uint64_t device;
+    Bytes attributes; /* a list of GuestAttribute */
+    bool alone;       /* the request's own path takes its place, unless that is a folder */
+} GuestMember;
+
+typedef struct {
+    const char *name;
+    Bytes value;
+} GuestAttribute;
+
 /* A repeated request ID follows the same watch at `cursor`. */
 typedef struct {
     const char *user, *path;
@@ -298,6 +337,8 @@ extern const Schema guest_activate_schema, guest_identity_schema, guest_quiesce_
     guest_resize_schema, guest_path_schema, guest_entry_schema, guest_read_schema,
     guest_read_start_schema, guest_write_schema, guest_list_schema, guest_move_schema,
     guest_watch_schema, guest_watcher_schema, guest_event_schema, guest_dial_schema;
+
+extern const Schema guest_unpack_schema, guest_member_schema, guest_attribute_schema;
 
 /* The access that a capability grants. */
 typedef enum {
