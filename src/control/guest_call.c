@@ -172,7 +172,8 @@ static void on_node_wait_over(void *data)
 
 static bool is_bulk(GuestOp op)
 {
-    return op == GUEST_FILE_READ || op == GUEST_FILE_WRITE || op == GUEST_FILE_UNPACK || op == GUEST_DIAL;
+    return op == GUEST_FILE_READ || op == GUEST_FILE_WRITE || op == GUEST_FILE_UNPACK ||
+           op == GUEST_DIAL;
 }
 
 static void send_call(GuestCall *call)

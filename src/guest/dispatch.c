@@ -64,7 +64,8 @@ static void repeat(Call *call, const LedgerEntry *first)
         feed_attach(first->feed, call, cursor_of_repeat(call));
     } else if (!first->call) {
         call_end(call, first->status, first->reply);
-    } else if (call->op == GUEST_FILE_UNPACK || (call->op == GUEST_FILE_WRITE && !call->request.write.complete)) {
+    } else if (call->op == GUEST_FILE_UNPACK ||
+               (call->op == GUEST_FILE_WRITE && !call->request.write.complete)) {
         /* Its content would be sent again, into the middle of the first attempt's. */
         call_fail(call, STATUS_CONFLICT, "the same upload is still under way");
     } else {

@@ -93,7 +93,8 @@ static bool open_file(Upload *upload, Failure *failure)
             return false;
         upload->fd = create_in(upload, folder);
     }
-    return upload->fd >= 0 || failure_from_errno(failure, "cannot write '%s'", upload->intake.errand.path);
+    return upload->fd >= 0 ||
+           failure_from_errno(failure, "cannot write '%s'", upload->intake.errand.path);
 }
 
 static bool write_all(Intake *intake, Bytes bytes, Failure *failure)

@@ -1,4 +1,5 @@
-/* An errand that takes data from the host, only as fast as its steps use it: < READY; > DATA... END. */
+/* An errand that takes data from the host, only as fast as its steps use it: < READY; > DATA...
+ * END. */
 #pragma once
 
 #include "guest/errand.h"

@@ -1,10 +1,7 @@
 /* Bytes that are too many to hold, for code on a worker. */
 #pragma once
 
-#include <glib.h>
-#include <stdbool.h>
-
-#include "base/buffer.h"
+#include "control/blob.h"
 
 typedef struct {
     /*
@@ -14,3 +11,33 @@ typedef struct {
     bool (*read)(void *data, uint64_t offset, Bytes *bytes, GError **error);
     void *data;
 } Source;
+
+static inline Bytes bytes_after(Bytes bytes, uint64_t offset)
+{
+    return offset < bytes.size ? BYTES(bytes.data + offset, bytes.size - offset) : NO_BYTES;
+}
+
+/* Appends all of it. More than `limit` bytes are an error. */
+bool source_read_all(Source source, size_t limit, Buffer *contents, GError **error);
+
+/* Start it as {blob, size}. */
+typedef struct {
+    Blob blob;
+    uint64_t size;
+    uint64_t piece; /* that `contents` holds, unless it is empty */
+    Buffer contents;
+} BlobSource;
+
+Source source_of_blob(BlobSource *blob);
+void blob_source_clear(BlobSource *blob);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BlobSource, blob_source_clear)
+
+/* These two borrow their argument. */
+Source source_of_bytes(Bytes *bytes);
+
+typedef struct {
+    Source whole;
+    uint64_t start, size;
+} Slice;
+
+Source source_of_slice(Slice *slice);
