@@ -72,6 +72,10 @@ static const Setting settings[] = {
     {"network", NUMBER(mib_per_second, 1, 1048576), "1024", "Bandwidth of a sandbox, each way."},
     {"network", NUMBER(max_connections, 1, 16384), "1024", "Open connections of a sandbox."},
 
+    {"images", TEXT(default_registry), "registry-1.docker.io",
+     "HOST[:PORT] that Docker Hub's images, and those with no registry's name, come from."},
+    {"images", TEXT(plain_http_registries), "", "HOST[:PORT] of each registry that has no TLS."},
+
     {"audit", NUMBER(retention_days, 1, 36500), "90", "How long an entry is kept."},
     {"audit", NUMBER(entries_per_sandbox, 10, 100000000), "20000",
      "About this many of each type and outcome are kept for a sandbox."},
@@ -136,6 +140,15 @@ static bool check_network(const Config *config, GError **error)
            (!*config->proxy || proxy_parse(config->proxy, &(Proxy){0}, error));
 }
 
+static bool check_registries(const Config *config, GError **error)
+{
+    if (!*config->default_registry || strpbrk(config->default_registry, "/, "))
+        return fail(error, STATUS_INVALID, "default_registry must be one HOST[:PORT], not \"%s\"",
+                    config->default_registry);
+    return !strchr(config->plain_http_registries, '/') ||
+           fail(error, STATUS_INVALID, "plain_http_registries must list HOST[:PORT], not URLs");
+}
+
 static bool apply_text(Config *config, char *text, size_t size, GError **error)
 {
     if (!g_utf8_validate_len(text, size, NULL))
@@ -169,7 +182,7 @@ static bool apply_text(Config *config, char *text, size_t size, GError **error)
     if (!g_regex_match_simple("^[a-z0-9-]+(\\.[a-z0-9-]+)+$", config->domain, 0, 0))
         return fail(error, STATUS_INVALID, "domain must be a name such as example.com, not \"%s\"",
                     config->domain);
-    return check_network(config, error);
+    return check_network(config, error) && check_registries(config, error);
 }
 
 Config *config_load(const char *path, GError **error)

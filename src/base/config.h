@@ -31,6 +31,10 @@ typedef struct {
     char *authorities; /* the services read UPSTREAM_AUTHORITIES_FILE instead */
     unsigned mib_per_second, max_connections;
 
+    /* [images] */
+    char *default_registry;
+    char *plain_http_registries;
+
     /* [audit] */
     unsigned retention_days, entries_per_sandbox, entries_per_tenant;
 } Config;

@@ -73,6 +73,19 @@ control = declare_dependency(
     'e2b/rpc_reader.c',
     'e2b/signature.c',
     'e2b/upload.c',
+
+    'image/bundle.c',
+    'image/digest.c',
+    'image/download.c',
+    'image/image.c',
+    'image/lookup.c',
+    'image/members.c',
+    'image/origin.c',
+    'image/reference.c',
+    'image/registry.c',
+    'image/source.c',
+    'image/tar.c',
+    'image/unpack.c',
     dependencies: control_libraries),
   dependencies: control_libraries)
 programs += {'space-control': {'sources': files('main.c'), 'dependencies': control}}
