@@ -1,4 +1,5 @@
 /* The control plane: the public API, and the desired state behind it. It keeps nothing else. */
+#include <curl/curl.h>
 #include <netdb.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -95,6 +96,7 @@ int main(void)
 {
     log_start("control");
     loop_init();
+    curl_global_init(CURL_GLOBAL_DEFAULT);
     g_autoptr(GError) error = NULL;
     if (!start(&error))
         return log_fatal(error);

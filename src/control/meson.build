@@ -1,4 +1,5 @@
-control_libraries = [wire, http, jansson, zlib, dependency('sqlite3')]
+control_libraries = [wire, http, jansson, zlib, dependency('sqlite3'),
+  dependency('libarchive'), dependency('libcares'), dependency('libcurl')]
 control = declare_dependency(
   link_with: static_library('control',
     'api.c',
@@ -11,6 +12,7 @@ control = declare_dependency(
     'front.c',
     'guest_call.c',
     'guest_query.c',
+    'guest_upload.c',
     'intake.c',
     'json.c',
     'key.c',
@@ -94,3 +96,5 @@ unit_tests += {'port_address': [control]}
 unit_tests += {'envd_files': [control], 'envd_rpc': [control]}
 unit_tests += {'db': [control]}
 unit_tests += {'route': [control], 'state': [control]}
+# Of the guest's library it takes only the unpacker, so no name is defined twice.
+unit_tests += {'unpack': [guest, control]}

@@ -184,7 +184,7 @@ static bool write_content(Unpacker *unpacker, const GuestMember *member, Failure
         ssize_t written = pwrite(unpacker->file, rest.data, rest.size, (off_t)unpacker->file_end);
         if (written <= 0)
             return failure_from_errno(failure, "cannot unpack '%s'", unpacker->file_member.path);
-        rest = BYTES(rest.data + written, rest.size - (size_t)written);
+        rest = bytes_after(rest, (size_t)written);
         unpacker->file_end += (size_t)written;
     }
     return true;
@@ -238,7 +238,7 @@ static bool replace(Unpacker *unpacker, const char *path, const GuestMember *mem
         return false;
     if (S_ISDIR(member->mode) && (layer ? S_ISDIR(old.st_mode) : is_folder(unpacker, path)))
         return !layer || describe_folder(unpacker, name, member);
-    if (S_ISDIR(old.st_mode) && (!layer || !path_is_child(name))) {
+    if (S_ISDIR(old.st_mode) && !layer) {
         errno = EISDIR;
         return false;
     }

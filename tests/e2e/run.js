@@ -7,6 +7,7 @@ import { run } from 'node:test'
 import { spec } from 'node:test/reporters'
 import { parseArgs } from 'node:util'
 
+import { IMAGES_CONFIG, startImageHosts } from './support/images.js'
 import { Installation } from './support/installation.js'
 import { networkConfig, startNetwork } from './support/network.js'
 import { sdkPackage } from './support/sdk.js'
@@ -68,7 +69,8 @@ fs.chmodSync(folder, 0o755)
 process.env.SPACE_TEST_FOLDER = folder
 
 const removeNetwork = await startNetwork()
-await runTests(Installation.create(SHARED_CONFIG + networkConfig())).catch(fail)
+await startImageHosts()
+await runTests(Installation.create(SHARED_CONFIG + IMAGES_CONFIG + networkConfig())).catch(fail)
 if (stop.signal.aborted) fail(stop.signal.reason)
 
 for (const name of fs.readdirSync(folder)) {

@@ -89,8 +89,9 @@ static bool open_part(Origin *origin, const Descriptor *part, Source *source, GE
 static json_t *read_file(const Bundle *bundle, const char *name, GError **error)
 {
     Source source;
-    json_t *value =
-        open_file(bundle, name, &source, error) ? origin_read_json(source, NULL, NULL, error) : NULL;
+    json_t *value = open_file(bundle, name, &source, error)
+                        ? origin_read_json(source, NULL, NULL, error)
+                        : NULL;
     if (!value)
         fail_context(error, "%s", name);
     return value;

@@ -33,9 +33,9 @@ Verifier *verifier_new(Source source, const char *digest)
 {
     Verifier *verifier = g_new(Verifier, 1);
     *verifier = (Verifier){source, digest, digest ? EVP_MD_CTX_new() : NULL};
-    if (digest && !EVP_DigestInit(verifier->hash, g_str_has_prefix(digest, "sha512:")
-                                                      ? EVP_sha512()
-                                                      : EVP_sha256()))
+    if (digest &&
+        !EVP_DigestInit(verifier->hash,
+                        g_str_has_prefix(digest, "sha512:") ? EVP_sha512() : EVP_sha256()))
         g_error("cannot start a hash");
     return verifier;
 }

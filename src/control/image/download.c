@@ -19,7 +19,7 @@
 #define MAX_REDIRECTS 10
 #define MAX_ADDRESSES 4
 #define MAX_RESUMES 5
-#define RECEIVE_SIZE (256 * KIB)
+#define RECEIVE_SIZE (64 * KIB)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURLU, curl_url_cleanup)
 

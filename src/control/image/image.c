@@ -75,7 +75,8 @@ static const json_t *choose_platform(const json_t *manifests, GError **error)
         if (platform && !can_run(platform) && others->len < KIB) {
             g_string_append_printf(others, " %.32s/%.32s", text_of(platform, "os"),
                                    text_of(platform, "architecture"));
-        } else if ((!platform || can_run(platform)) && (!best || strcmp(variant, best_variant) < 0)) {
+        } else if ((!platform || can_run(platform)) &&
+                   (!best || strcmp(variant, best_variant) < 0)) {
             best = entry;
             best_variant = variant;
         }
@@ -212,7 +213,8 @@ static bool apply_layer(Image *image, const Layer *layer, const char *sandbox, G
         return false;
     g_autoptr(Verifier) packed = verifier_new(source, layer->packed.digest);
     g_autoptr(Decompressor) decompressor = decompressor_new(verifier_source(packed));
-    g_autoptr(Verifier) plain = verifier_new(decompressor_source(decompressor), layer->plain_digest);
+    g_autoptr(Verifier) plain =
+        verifier_new(decompressor_source(decompressor), layer->plain_digest);
     return unpack_layer(sandbox, verifier_source(plain), error) && verifier_finish(plain, error) &&
            verifier_finish(packed, error);
 }

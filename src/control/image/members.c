@@ -118,7 +118,8 @@ static const char *last_name(const char *path)
 static bool adapt_to_layer(GuestMember *member, char *path, GError **error)
 {
     char *name = path + (last_name(path) - path);
-    member->path = path;
+    /* The root keeps its own mode, as in a container. */
+    member->path = *path ? path : NULL;
     if (g_str_equal(name, OPAQUE_NAME)) {
         member->kind = MEMBER_OPAQUE;
     } else if (g_str_has_prefix(name, WHITEOUT_PREFIX)) {

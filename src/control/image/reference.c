@@ -50,8 +50,9 @@ bool reference_parse(const char *text, const char *default_registry, Reference *
                     "between them",
                     MAX_NAME_LENGTH);
     if (tag && !matches(TAG_PATTERN, tag))
-        return fail(error, STATUS_INVALID,
-                    "its tag must be 1 to 128 letters, digits, _ . or -, and not start with . or -");
+        return fail(
+            error, STATUS_INVALID,
+            "its tag must be 1 to 128 letters, digits, _ . or -, and not start with . or -");
     if (digest && !digest_check_form(digest, error))
         return false;
 

@@ -5,7 +5,7 @@
 #include "control/image/origin.h"
 #include "control/image/reference.h"
 
-#define MANIFEST_TYPES                                                                       \
+#define MANIFEST_TYPES                                                                      \
     "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, " \
     "application/vnd.docker.distribution.manifest.list.v2+json, "                           \
     "application/vnd.docker.distribution.manifest.v2+json"
@@ -37,15 +37,15 @@ static void registry_free(Origin *origin)
     g_free(registry);
 }
 
-/* Only the protocol's own words are shown: other servers' pages are none of the tenant's business. */
+/* Only the protocol's own words are shown: other servers' pages are none of the tenant's business.
+ */
 static bool fail_response(Registry *registry, unsigned status, GError **error)
 {
     g_autoptr(json_t) body = origin_read_json(download_body(registry->download), NULL, NULL, NULL);
     const char *message = json_string_value(
         json_object_get(json_array_get(json_object_get(body, "errors"), 0), "message"));
-    g_autofree char *answer =
-        g_strdup_printf("%s answers %u%s%.300s", registry->reference.registry, status,
-                        message ? ", " : "", message ? message : "");
+    g_autofree char *answer = g_strdup_printf("%s answers %u%s%.300s", registry->reference.registry,
+                                              status, message ? ", " : "", message ? message : "");
 
     if (status == HTTP_UNAUTHORIZED || status == HTTP_FORBIDDEN)
         return fail(error, STATUS_FORBIDDEN, "it does not exist, or %s (%s)",
@@ -164,8 +164,9 @@ static bool read_top(Registry *registry, GError **error)
     const Reference *reference = &registry->reference;
     if (!get(registry, true, reference->version, error))
         return false;
-    registry->origin.top = origin_read_json(download_body(registry->download),
-                                            reference->pinned ? reference->version : NULL, NULL, error);
+    registry->origin.top =
+        origin_read_json(download_body(registry->download),
+                         reference->pinned ? reference->version : NULL, NULL, error);
     return registry->origin.top || fail_context(error, "its manifest");
 }
 

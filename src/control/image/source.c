@@ -29,7 +29,7 @@ static bool read_blob(void *data, uint64_t offset, Bytes *bytes, GError **error)
         if (!blob_get(blob->blob, piece, &blob->contents, error))
             return false;
     }
-    *bytes = bytes_after(buffer_bytes(&blob->contents), offset % BLOB_PIECE_SIZE);
+    *bytes = bytes_from(buffer_bytes(&blob->contents), offset % BLOB_PIECE_SIZE);
     return true;
 }
 
@@ -45,7 +45,7 @@ void blob_source_clear(BlobSource *blob)
 
 static bool read_bytes(void *data, uint64_t offset, Bytes *bytes, GError **error)
 {
-    *bytes = bytes_after(*(Bytes *)data, offset);
+    *bytes = bytes_from(*(Bytes *)data, offset);
     return true;
 }
 

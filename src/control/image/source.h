@@ -12,7 +12,8 @@ typedef struct {
     void *data;
 } Source;
 
-static inline Bytes bytes_after(Bytes bytes, uint64_t offset)
+/* None if `offset` is past the end. */
+static inline Bytes bytes_from(Bytes bytes, uint64_t offset)
 {
     return offset < bytes.size ? BYTES(bytes.data + offset, bytes.size - offset) : NO_BYTES;
 }

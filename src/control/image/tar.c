@@ -165,7 +165,8 @@ static bool read_decompressed(void *data, uint64_t offset, Bytes *bytes, GError 
     if (offset < decompressor->start && !restart(decompressor, error))
         return false;
     if (offset / (1024 * MIB) >= MAX_DECOMPRESSED_GIB)
-        return fail(error, STATUS_TOO_LARGE, "it unpacks to more than %d GiB", MAX_DECOMPRESSED_GIB);
+        return fail(error, STATUS_TOO_LARGE, "it unpacks to more than %d GiB",
+                    MAX_DECOMPRESSED_GIB);
 
     while (!decompressor->ended && offset >= decompressor->start + block->size) {
         uint64_t unused;
@@ -174,7 +175,7 @@ static bool read_decompressed(void *data, uint64_t offset, Bytes *bytes, GError 
             return false;
         decompressor->ended = block->size == 0;
     }
-    *bytes = bytes_after(*block, offset - decompressor->start);
+    *bytes = bytes_from(*block, offset - decompressor->start);
     return true;
 }
 

@@ -1,11 +1,13 @@
-/* Reads tar files, and takes their compression off. All of libarchive that Space lets users reach. */
+/* Reads tar files, and takes their compression off. All of libarchive that Space lets users reach.
+ */
 #pragma once
 
 #include <archive_entry.h>
 
 #include "control/image/source.h"
 
-/* Undoes gzip or zstd, and passes anything else on. Going back in what is compressed starts anew. */
+/* Undoes gzip or zstd, and passes anything else on. Going back in what is compressed starts anew.
+ */
 typedef struct Decompressor Decompressor;
 
 Decompressor *decompressor_new(Source packed);
@@ -27,5 +29,6 @@ uint64_t tar_position(const Tar *tar);
 /* Lends some of its content, and where in the file that belongs. None means the end. */
 bool tar_read(Tar *tar, Bytes *content, uint64_t *offset, GError **error);
 
-/* Relative, with no "." or "..", and empty for the top. One that leads above the top is an error. */
+/* Relative, with no "." or "..", and empty for the top. One that leads above the top is an error.
+ */
 char *tar_clean_path(const char *path, GError **error);

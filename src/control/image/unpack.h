@@ -22,5 +22,6 @@ typedef struct {
 /* As a Dockerfile's COPY. It is an error if the archive has no such source. */
 bool unpack_copy(const char *sandbox, Source archive, const UnpackCopy *copy, GError **error);
 
-/* As an image's layer, which is no longer compressed: over the root, with owners, attributes and whiteouts. */
+/* As an image's layer, which is no longer compressed: over the root, with owners, attributes and
+ * whiteouts. */
 bool unpack_layer(const char *sandbox, Source plain, GError **error);
