@@ -158,8 +158,7 @@ static void test_copy(void)
     } cases[] = {
         {{"src/a.js", "/old/new"}, "old/new:7:644 old:0:700"},
         {{"src/a.js", "/old"}, "old/a.js:7:644 old:0:700"},
-        {{"./src/a.js", "/new/", .set_mode = true, 0600},
-         "new/a.js:7:600 new:7:755 old:0:700"},
+        {{"./src/a.js", "/new/", .set_mode = true, 0600}, "new/a.js:7:600 new:7:755 old:0:700"},
         {{"src/sub/", "/old"}, "old/.wh.b:7:644 old:0:700"},
         {{"src/sub/.*", "/x/y"}, "old:0:700 x/y/.wh.b:7:644 x/y:7:755 x:7:755"},
     };
