@@ -92,6 +92,15 @@ static bool check_traffic_token(const Route *route, const HttpHead *request, GEr
                 token ? "wrong" : "missing");
 }
 
+static bool check_access_token(const PortAddress *address, const HttpHead *request, GError **error)
+{
+    return !e2b_port_needs_token(request, address->port) ||
+           token_matches(TOKEN_ACCESS, address->sandbox, http_header(request, "x-access-token")) ||
+           fail(error, STATUS_UNAUTHENTICATED,
+                "port %u is the code interpreter's, and X-Access-Token is missing or wrong",
+                address->port);
+}
+
 static void on_route(Route *route, const GError *route_error, void *data)
 {
     Proxy *proxy = data;
@@ -99,7 +108,8 @@ static void on_route(Route *route, const GError *route_error, void *data)
 
     if (!proxy->relay.client) {
         proxy_free(proxy);
-    } else if (!route || !check_traffic_token(route, http_incoming(proxy->relay.client), &error)) {
+    } else if (!route || !check_traffic_token(route, http_incoming(proxy->relay.client), &error) ||
+               !check_access_token(&proxy->address, http_incoming(proxy->relay.client), &error)) {
         refuse(proxy, route ? error : route_error);
     } else {
         proxy->route = route_ref(route);

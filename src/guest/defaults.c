@@ -1,5 +1,9 @@
 #include "guest/defaults.h"
 
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "guest/journal.h"
 #include "guest/path.h"
 #include "guest/resource.h"
 
@@ -26,6 +30,17 @@ void defaults_set(const GuestActivate *activation)
     if (current)
         defaults_release(&current->defaults);
     current = shared;
+}
+
+void defaults_describe(const GuestActivate *activation)
+{
+    auto_close int fd =
+        open(DESCRIPTION_FILE, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    const char *sandbox = activation->execution.sandbox;
+    struct iovec parts[] = {{(void *)sandbox, strlen(sandbox) + 1},
+                            {(void *)activation->environment.data, activation->environment.size}};
+    if (fd >= 0 && pwritev(fd, parts, COUNT_OF(parts), 0) < 0)
+        journal_add(GUEST_LOG_WARNING, "Cannot write " DESCRIPTION_FILE, NULL);
 }
 
 const Defaults *defaults_hold(void)

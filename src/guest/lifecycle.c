@@ -115,6 +115,7 @@ void lifecycle_activate(Call *call)
         call_fail(call, STATUS_CONFLICT, "a sandbox that runs cannot rehearse");
         return;
     }
+    defaults_describe(request);
     Failure failure = {0};
     if (!reseed(request->seed, &failure) || !set_clock(request->realtime_ns, &failure) ||
         !network_set_hostname(request->hostname, &failure) ||

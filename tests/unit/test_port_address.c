@@ -69,9 +69,35 @@ static void test_read(void)
     }
 }
 
+static void test_needs_token(void)
+{
+    static const char *const open[] = {"/health", "/contexts", "/contexts?source=ci",
+                                       "/contexts/a-1", "/contexts/a-1/restart"};
+    static const char *const guarded[] = {"/execute",
+                                          "/execute?x=/health",
+                                          "//execute",
+                                          "/%65xecute",
+                                          "/contexts/../execute",
+                                          "/contexts/%2e%2e",
+                                          "/contexts/a/restart/../../../execute",
+                                          "/healthy",
+                                          "/",
+                                          "/\xff"};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(open); i++)
+        g_assert_false(
+            e2b_port_needs_token(&(HttpHead){.method = "POST", .target = open[i]}, 49999));
+    for (size_t i = 0; i < G_N_ELEMENTS(guarded); i++) {
+        HttpHead head = {.method = "POST", .target = guarded[i]};
+        g_assert_true(e2b_port_needs_token(&head, 49999));
+        g_assert_false(e2b_port_needs_token(&head, 3000));
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/port_address/read", test_read);
+    g_test_add_func("/port_address/needs_token", test_needs_token);
     return g_test_run();
 }

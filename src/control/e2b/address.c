@@ -6,6 +6,7 @@
 #define SANDBOX_HEADER "e2b-sandbox-id"
 #define PORT_HEADER "e2b-sandbox-port"
 #define API_KEY_PREFIX "e2b_"
+#define INTERPRETER_PORT 49999
 
 static bool fill_address(PortAddress *address, PortNaming naming, const char *sandbox,
                          const char *port, GError **error)
@@ -85,6 +86,14 @@ bool e2b_header_is_private(const HttpHeader *header)
             return g_ascii_strncasecmp(header->value, prefix, strlen(prefix)) == 0;
     }
     return false;
+}
+
+bool e2b_port_needs_token(const HttpHead *head, unsigned port)
+{
+    /* A list of what is open, so that no other spelling of /execute gets by. */
+    static const char open[] = "^/(health|contexts(/[\\w-]+(/restart)?)?)(\\?|$)";
+    return port == INTERPRETER_PORT && !g_str_equal(head->method, "OPTIONS") &&
+           !g_regex_match_simple(open, head->target, G_REGEX_RAW, 0);
 }
 
 char *e2b_mask_host(const char *mask, unsigned port)

@@ -28,6 +28,12 @@ bool e2b_address_read(const HttpHead *head, const char *domain, PortAddress *add
 /* Whether a request's header is an address or a credential of ours, which no guest may see. */
 bool e2b_header_is_private(const HttpHeader *header);
 
+/*
+ * Whether a request to a port needs the access token. On the code interpreter's, all do but those
+ * that the SDKs send without one, which run no code.
+ */
+bool e2b_port_needs_token(const HttpHead *head, unsigned port);
+
 /* A sandbox's `maskRequestHost`, with its placeholder filled. */
 char *e2b_mask_host(const char *mask, unsigned port);
 
