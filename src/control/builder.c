@@ -15,6 +15,7 @@
 typedef struct {
     Builder builder;
     char tenant[NAME_SIZE];
+    uint64_t generation;
     GThread *renewer;
     GAsyncQueue *stop;
 } Held;
@@ -110,8 +111,9 @@ Builder *builder_start(const BuilderWish *wish, GError **error)
     if (!sandbox)
         return NULL;
     Held *held = g_new(Held, 1);
-    *held =
-        (Held){{.resources = sandbox->resources, .cached = cached}, .stop = g_async_queue_new()};
+    *held = (Held){{.resources = sandbox->resources, .cached = cached},
+                   .generation = sandbox->execution.generation,
+                   .stop = g_async_queue_new()};
     g_strlcpy(held->builder.id, sandbox->execution.sandbox, NAME_SIZE);
     g_strlcpy(held->tenant, wish->tenant, NAME_SIZE);
     held->renewer = g_thread_new("builder", renew_lease, held);
@@ -134,7 +136,17 @@ static bool ask_node(const Builder *builder, NodeOp op, const char *name, GError
     NodeStart request = {0};
     g_strlcpy(request.template, name, NAME_SIZE);
     g_autoptr(Sandbox) sandbox = lifecycle_get(NULL, builder->id, error);
-    return sandbox && nodes_call(sandbox, &(NodeCall){op, &node_start_schema, &request}, error);
+    if (!sandbox)
+        return false;
+    /* One that has recovered from a crash has lost its processes, and maybe files. */
+    g_autoptr(GError) fault = NULL;
+    bool same = sandbox->execution.generation == ((const Held *)builder)->generation;
+    if (same && nodes_call(sandbox, &(NodeCall){op, &node_start_schema, &request}, &fault))
+        return true;
+    if (!same || error_status(fault) == STATUS_REFRESH_ROUTE)
+        return fail(error, STATUS_UNAVAILABLE, "the build's VM has ended unexpectedly");
+    g_propagate_error(error, g_steal_pointer(&fault));
+    return false;
 }
 
 bool builder_save_layer(Builder *builder, const char *key, GError **error)
@@ -150,13 +162,18 @@ bool builder_reboot(Builder *builder, GError **error)
         lifecycle_pause(NULL, builder->id, false, error)
             ? lifecycle_connect(NULL, builder->id, LEASE_MS, false, &(bool){false}, error)
             : NULL;
+    if (sandbox)
+        ((Held *)builder)->generation++;
     return sandbox != NULL;
 }
 
 bool builder_publish(Builder *builder, const char *key, const VersionDefaults *defaults,
                      const Release *release, GError **error)
 {
-    Version version = {.key = key, .resources = builder->resources, .defaults = *defaults};
+    g_autofree char *full_key = versions_qualify_key(key, error);
+    if (!full_key)
+        return false;
+    Version version = {.key = full_key, .resources = builder->resources, .defaults = *defaults};
     g_strlcpy(version.tenant, ((Held *)builder)->tenant, NAME_SIZE);
     g_strlcpy(version.builder, builder->id, NAME_SIZE);
     return versions_add(&version, error) && ask_node(builder, NODE_PUBLISH, version.id, error) &&

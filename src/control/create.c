@@ -123,14 +123,22 @@ static bool use_version(Sandbox *model, Origin *origin, GError **error)
     return true;
 }
 
+/* A tenant's snapshot keeps its name when a shared template takes the same. */
+static bool hides_snapshot(const char *tenant, const char *name, const Version *version)
+{
+    char snapshot[NAME_SIZE];
+    return g_str_has_prefix(version->id, SHARED_VERSION_PREFIX) &&
+           store_find_snapshot(tenant, name, snapshot, NULL) && *snapshot;
+}
+
 static bool find_origin(Sandbox *model, const char *name, Origin *origin, GError **error)
 {
     g_autoptr(GError) fault = NULL;
     origin->version = templates_resolve(model->tenant, name, &origin->template, &fault);
-    if (origin->version)
+    if (origin->version && !hides_snapshot(model->tenant, name, origin->version))
         return use_version(model, origin, error);
-    if (error_status(fault) == STATUS_NOT_FOUND)
-        origin->owner = snapshots_find(model->tenant, name, model->source, NULL);
+    if (origin->version || error_status(fault) == STATUS_NOT_FOUND)
+        origin->owner = snapshots_find(model->tenant, name, model->source, fault ? NULL : &fault);
     if (origin->owner)
         inherit(model, origin->owner, &origin->environment);
     else

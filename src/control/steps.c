@@ -120,11 +120,12 @@ static NodeStart start_request(const Sandbox *sandbox)
 }
 
 /* The request then borrows from `*version`. */
-static bool add_start_command(NodeStart *start, Version **version, GError **error)
+static bool add_start_command(const Sandbox *sandbox, NodeStart *start, Version **version,
+                              GError **error)
 {
-    if (start->boot || template_kind(start->template) != TEMPLATE_VERSION)
+    if (sandbox->builder || template_kind(sandbox->version) != TEMPLATE_VERSION)
         return true;
-    if (!(*version = versions_get(start->template, error)))
+    if (!(*version = versions_get(sandbox->version, error)))
         return false;
     start->start_command = (*version)->defaults.start;
     start->ready_command = (*version)->defaults.ready;
@@ -170,7 +171,7 @@ static bool start_on_node(Sandbox *sandbox, GError **error)
     NodeStart start = start_request(sandbox);
     start.egress = buffer_bytes(&egress);
     g_autoptr(Version) version = NULL;
-    if (!add_start_command(&start, &version, error))
+    if (!add_start_command(sandbox, &start, &version, error))
         return false;
     if (sandbox->origin == STATE_PAUSED && !start.rollback && !start.boot && *sandbox->head) {
         g_autoptr(GError) fault = NULL;

@@ -134,7 +134,11 @@ static bool check_free(const char *tenant, const char *name, GError **error)
     char snapshot[NAME_SIZE];
     if (g_str_equal(name, BASE_TEMPLATE))
         return fail(error, STATUS_FORBIDDEN, "the template %s is built in", name);
-    return store_find_snapshot(tenant, name, snapshot, error) &&
+    return table_select_name(
+               DB_STATEMENT(
+                   "SELECT id FROM snapshots WHERE tenant = ?1 AND ?2 IN (id, lower(name))",
+                   DB_TEXT_OF(tenant), DB_TEXT_OF(name)),
+               snapshot, error) &&
            (!*snapshot || fail(error, STATUS_CONFLICT, "a snapshot has the name %s", name));
 }
 
@@ -198,12 +202,14 @@ Version *templates_resolve(const char *tenant, const char *reference, Template *
 Version *templates_find_version(const char *tenant, const char *key, GError **error)
 {
     char id[NAME_SIZE];
-    return table_select_name(
-               DB_STATEMENT("SELECT id FROM versions WHERE tenant = ?1 AND content_key = ?2 "
-                            "AND EXISTS (SELECT 1 FROM tags WHERE version = versions.id) "
-                            "ORDER BY created_ms DESC",
-                            DB_TEXT_OF(tenant), DB_TEXT_OF(key)),
-               id, error)
+    g_autofree char *full_key = versions_qualify_key(key, error);
+    return full_key && table_select_name(
+                           DB_STATEMENT(
+                               "SELECT id FROM versions WHERE tenant = ?1 AND content_key = ?2 "
+                               "AND EXISTS (SELECT 1 FROM tags WHERE version = versions.id) "
+                               "ORDER BY created_ms DESC",
+                               DB_TEXT_OF(tenant), DB_TEXT_OF(full_key)),
+                           id, error)
                ? versions_get(id, error)
                : NULL;
 }

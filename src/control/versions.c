@@ -87,6 +87,12 @@ Version *versions_get_base(GError **error)
     return version;
 }
 
+char *versions_qualify_key(const char *key, GError **error)
+{
+    g_autoptr(Version) base = versions_get_base(error);
+    return base ? g_strconcat(base->id, " ", key, NULL) : NULL;
+}
+
 /*
  * A create records its sandbox and then checks that the version still has a tag. One that has none
  * never gets another, so what this finds stays unneeded.
@@ -116,12 +122,19 @@ static bool list_version(const DbValue *row, void *list)
     return true;
 }
 
-bool versions_sweep(GError **error)
+GPtrArray *versions_list_unneeded(GError **error)
 {
     g_autoptr(GPtrArray) unneeded = g_ptr_array_new_with_free_func((GDestroyNotify)version_free);
+    return table_select(&versions, (DbStatement){UNNEEDED}, list_version, unneeded, error)
+               ? g_steal_pointer(&unneeded)
+               : NULL;
+}
+
+bool versions_sweep(GError **error)
+{
+    g_autoptr(GPtrArray) unneeded = versions_list_unneeded(error);
     /* A power cut must not bring back a tag whose version is gone. */
-    if (!table_select(&versions, (DbStatement){UNNEEDED}, list_version, unneeded, error) ||
-        (unneeded->len > 0 && !db_sync(error)))
+    if (!unneeded || (unneeded->len > 0 && !db_sync(error)))
         return false;
     bool removed = true;
     for (unsigned i = 0; i < unneeded->len; i++)

@@ -11,7 +11,7 @@ typedef struct {
     const char *user;      /* empty is `user` */
     const char *directory; /* empty is the user's home */
     TextList environment;
-    /* Each a GuestStart, or empty. They run again only on a node where its memory cannot. */
+    /* Each a GuestStart, or empty. They run again whenever a sandbox boots. */
     Bytes start, ready;
 } VersionDefaults;
 
@@ -36,5 +36,13 @@ Version *versions_get(const char *id, GError **error);
 /* What stands for `base`, as a node has it. */
 Version *versions_get_base(GError **error);
 
-/* For the sweeper: removes those that nothing needs. */
+/*
+ * A builder's key, as it is stored. It changes with the node's runtime and CPU, so that a rebuild
+ * after an upgrade saves new memory.
+ */
+char *versions_qualify_key(const char *key, GError **error);
+
+/* An array of those that nothing needs, or ever will. */
+GPtrArray *versions_list_unneeded(GError **error);
+/* For the sweeper: removes them. */
 bool versions_sweep(GError **error);

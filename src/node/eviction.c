@@ -6,12 +6,15 @@
 #include "node/versions.h"
 
 #define TICK_SECONDS 5
+/* The pause after a round is at least this many times as long as that took. */
+#define REST_FACTOR 10
 /* How long an unused template stays when the disk is short. */
 #define GRACE_SECONDS 60
 
 static void *run(void *unused)
 {
     for (int64_t measured_us = -1;;) {
+        int64_t start_us = g_get_monotonic_time();
         bool pressed = capacity_disk_is_short();
         unsigned keep = node.config->template_keep_seconds;
 
@@ -22,7 +25,8 @@ static void *run(void *unused)
         measured_us = changed_us;
 
         versions_evict((pressed ? MIN(keep, GRACE_SECONDS) : keep) * G_TIME_SPAN_SECOND);
-        g_usleep(MIN(keep, TICK_SECONDS) * G_TIME_SPAN_SECOND);
+        int64_t rest_us = REST_FACTOR * (g_get_monotonic_time() - start_us);
+        g_usleep((gulong)MAX(rest_us, MIN(keep, TICK_SECONDS) * G_TIME_SPAN_SECOND));
     }
     return NULL;
 }

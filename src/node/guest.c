@@ -11,9 +11,8 @@
 #define STATUS_TIMEOUT_MS 10000
 /* For a command in a user's template, which may not hold up the pools of others. */
 #define GENTLE_TIMEOUT_MS 10000
-/* How long a start command is watched, and how long the wait for readiness may take. */
+/* How long a start command is watched for a failure. */
 #define START_WATCH_MS 1000
-#define READY_TIMEOUT_US (5 * G_TIME_SPAN_MINUTE)
 #define READY_PAUSE_US (200 * G_TIME_SPAN_MILLISECOND)
 #define DEFAULT_USER "user"
 
@@ -190,26 +189,27 @@ static bool launch_start_command(Vm *vm, const GuestStart *command, GError **err
            fail(error, STATUS_INTERNAL, "the template's start command failed: %s", fault->message);
 }
 
-static bool await_ready(Vm *vm, const GuestStart *check, GError **error)
+static bool await_ready(Vm *vm, GuestStart *check, unsigned timeout_ms, GError **error)
 {
-    for (gint64 deadline = g_get_monotonic_time() + READY_TIMEOUT_US;; g_usleep(READY_PAUSE_US)) {
+    check->deadline_ms = timeout_ms;
+    for (int64_t deadline = now_ms() + timeout_ms;; g_usleep(READY_PAUSE_US)) {
         g_autoptr(GError) fault = NULL;
-        if (run(vm, check, READY_TIMEOUT_US / 1000, &fault))
+        if (run(vm, check, timeout_ms, &fault))
             return true;
-        if (g_get_monotonic_time() > deadline || !vm_alive(vm))
+        if (now_ms() > deadline || !vm_alive(vm))
             return fail(error, STATUS_INTERNAL, "the template's ready command failed: %s",
                         fault->message);
     }
 }
 
-bool guest_run_start_command(Vm *vm, const NodeStart *start, GError **error)
+bool guest_run_start_command(Vm *vm, const NodeStart *start, unsigned timeout_ms, GError **error)
 {
     GuestStart command, check;
     if (!message_decode(&guest_start_schema, start->start_command, &command) ||
         !message_decode(&guest_start_schema, start->ready_command, &check))
         return fail(error, STATUS_UNSUPPORTED, "the node cannot read the template's commands");
     return (command.arguments.size == 0 || launch_start_command(vm, &command, error)) &&
-           (check.arguments.size == 0 || await_ready(vm, &check, error));
+           (check.arguments.size == 0 || await_ready(vm, &check, timeout_ms, error));
 }
 
 bool guest_retire(Vm *vm, GError **error)

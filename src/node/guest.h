@@ -22,7 +22,7 @@ Channel *guest_channel(const Vm *vm, JailMember member);
 bool guest_activate(Vm *vm, const Execution *execution, const NodeStart *start, GError **error);
 /* Then, in one that has booted: runs any start command, and waits for any ready command to succeed.
  */
-bool guest_run_start_command(Vm *vm, const NodeStart *start, GError **error);
+bool guest_run_start_command(Vm *vm, const NodeStart *start, unsigned timeout_ms, GError **error);
 /* Freezes the workload for good, and undoes the activation. */
 bool guest_retire(Vm *vm, GError **error);
 /*

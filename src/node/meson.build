@@ -57,3 +57,4 @@ programs += {'space-node': {'sources': files('main.c'), 'dependencies': node}}
 unit_tests += {'node_records': [node]}
 unit_tests += {'archive': [node], 'archive_collector': [node], 'extents': [node]}
 unit_tests += {'changes': [node], 'machine': [node], 'retention': [node]}
+unit_tests += {'demand': [node], 'layers': [node]}

@@ -15,21 +15,21 @@
 #define WARM_UP "sleep 0.001 && echo >.warm && rm .warm"
 #define RETRY_US (5 * G_TIME_SPAN_SECOND)
 #define REVIEW_US G_TIME_SPAN_SECOND
+#define STUCK_US (5 * G_TIME_SPAN_SECOND)
 
-/* Only the refilling thread frees one. */
+/* Only the thread that refills one frees it. */
 typedef struct {
     char template[NAME_SIZE];
     GQueue ready;
     Demand demand;
-    gint64 not_before;
 } Pool;
 
 static struct {
     GMutex mutex;
-    GCond changed;
+    GCond changed, added;
     Pool base;
-    GQueue all; /* of Pool, the longest without a refill first */
-    unsigned takers, restores;
+    GQueue others; /* of Pool, the longest without a refill first */
+    unsigned takers, restores, restores_done;
     GCond restored;
     gint64 not_before;
 } pools;
@@ -66,110 +66,132 @@ static Vm *prepare(const Pool *pool, GError **error)
 /* From here to choose_pool(), with the mutex held. */
 static Pool *find_pool(const char *template)
 {
-    for (GList *link = pools.all.head; link; link = link->next)
+    for (GList *link = pools.others.head; link; link = link->next)
         if (g_str_equal(((Pool *)link->data)->template, template))
             return link->data;
-    return NULL;
+    return g_str_equal(pools.base.template, template) ? &pools.base : NULL;
 }
 
-static void share_budget(bool short_of_memory)
+static bool has_room(const Pool *pool)
 {
+    return pool->ready.length < pool->demand.granted;
+}
+
+/* Creates come first. */
+static void wait_for_quiet(void)
+{
+    for (;;) {
+        if (pools.takers > 0)
+            g_cond_wait(&pools.changed, &pools.mutex);
+        else if (g_get_monotonic_time() < pools.not_before)
+            g_cond_wait_until(&pools.changed, &pools.mutex, pools.not_before);
+        else
+            return;
+    }
+}
+
+static void take_surplus(Pool *pool, GQueue *surplus)
+{
+    while (pool->ready.length > pool->demand.granted)
+        g_queue_push_tail(surplus, g_queue_pop_head(&pool->ready));
+}
+
+static void share_budget(GQueue *surplus)
+{
+    /* Until its next create a pool then wants nothing, or it would fill and empty in turns. */
+    unsigned limit = capacity_memory_is_short() ? 0 : pools.base.demand.granted;
     g_autoptr(GPtrArray) demands = g_ptr_array_new();
-    for (GList *link = pools.all.head; link; link = link->next) {
+    for (GList *link = pools.others.head; link; link = link->next) {
         Demand *demand = &((Pool *)link->data)->demand;
-        if (link->data == &pools.base)
-            continue;
         demand_age(demand, node.config->pool_keep_seconds * G_TIME_SPAN_SECOND,
                    g_get_monotonic_time());
-        /* Until its next create, or it would fill and empty in turns. */
-        demand->wanted = MIN(demand->wanted, short_of_memory ? 0 : pools.base.demand.granted);
+        demand->wanted = MIN(demand->wanted, limit);
         g_ptr_array_add(demands, demand);
     }
     demand_share((Demand **)demands->pdata, demands->len, node.config->pool_memory_mib);
+    for (GList *link = pools.others.head; link; link = link->next)
+        take_surplus(link->data, surplus);
 }
 
-static void take_surplus(GQueue *surplus)
-{
-    for (GList *link = pools.all.head; link; link = link->next) {
-        Pool *pool = link->data;
-        while (pool->ready.length > pool->demand.granted)
-            g_queue_push_tail(surplus, g_queue_pop_head(&pool->ready));
-    }
-}
-
-static void free_unwanted_pools(void)
-{
-    for (GList *link = pools.all.head, *next; link; link = next) {
-        Pool *pool = link->data;
-        next = link->next;
-        if (pool != &pools.base && pool->demand.wanted == 0 && pool->ready.length == 0) {
-            g_queue_delete_link(&pools.all, link);
-            g_free(pool);
-        }
-    }
-}
-
+/* Also frees the pools that are no longer wanted, which share_budget() has emptied. */
 static Pool *choose_pool(void)
 {
-    for (GList *link = pools.all.head; link; link = link->next) {
-        Pool *pool = link->data;
-        if (pool->ready.length < pool->demand.granted &&
-            pool->not_before <= g_get_monotonic_time()) {
-            g_queue_unlink(&pools.all, link);
-            g_queue_push_tail_link(&pools.all, link);
-            return pool;
+    for (unsigned left = pools.others.length; left > 0; left--) {
+        Pool *pool = g_queue_pop_head(&pools.others);
+        if (pool->demand.wanted == 0) {
+            g_free(pool);
+            continue;
         }
+        g_queue_push_tail(&pools.others, pool);
+        if (has_room(pool))
+            return pool;
     }
     return NULL;
-}
-
-/* Returns a pool that has room, or NULL with VMs that must go first. */
-static Pool *wait_for_work(GQueue *surplus)
-{
-    LOCK_MUTEX(&pools.mutex);
-    for (;;) {
-        if (pools.takers > 0) {
-            g_cond_wait(&pools.changed, &pools.mutex);
-            continue;
-        }
-        if (g_get_monotonic_time() < pools.not_before) {
-            g_cond_wait_until(&pools.changed, &pools.mutex, pools.not_before);
-            continue;
-        }
-        share_budget(pools.all.length > 1 && capacity_memory_is_short());
-        take_surplus(surplus);
-        free_unwanted_pools();
-        Pool *pool = surplus->length > 0 ? NULL : choose_pool();
-        if (pool || surplus->length > 0)
-            return pool;
-        g_cond_wait_until(&pools.changed, &pools.mutex, g_get_monotonic_time() + REVIEW_US);
-    }
 }
 
 /* Takes the VM if there is still room. */
 static void offer(Pool *pool, Vm **vm)
 {
     LOCK_MUTEX(&pools.mutex);
-    if (!*vm)
-        pool->not_before = g_get_monotonic_time() + RETRY_US;
-    else if (pool->ready.length < pool->demand.granted)
+    if (has_room(pool))
         g_queue_push_tail(&pool->ready, g_steal_pointer(vm));
 }
 
-static void *refill(void *unused)
+static bool add_one(Pool *pool)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Vm) vm = prepare(pool, &error);
+    if (!vm) {
+        log_warning("cannot refill the pool of %s: %s", pool->template, error->message);
+        return false;
+    }
+    offer(pool, &vm);
+    return true;
+}
+
+static void wait_for_room_in_base(void)
+{
+    LOCK_MUTEX(&pools.mutex);
+    for (wait_for_quiet(); !has_room(&pools.base); wait_for_quiet())
+        g_cond_wait(&pools.changed, &pools.mutex);
+}
+
+static void *refill_base(void *unused)
+{
+    for (;;) {
+        wait_for_room_in_base();
+        if (add_one(&pools.base))
+            report_info();
+        else
+            g_usleep(RETRY_US);
+    }
+    return NULL;
+}
+
+/* Returns a pool that has room, or VMs that must go, or both. */
+static Pool *wait_for_work(GQueue *surplus)
+{
+    LOCK_MUTEX(&pools.mutex);
+    for (;;) {
+        while (pools.others.length == 0)
+            g_cond_wait(&pools.added, &pools.mutex);
+        wait_for_quiet();
+        share_budget(surplus);
+        Pool *pool = choose_pool();
+        if (pool || surplus->length > 0)
+            return pool;
+        g_cond_wait_until(&pools.changed, &pools.mutex, g_get_monotonic_time() + REVIEW_US);
+    }
+}
+
+static void *refill_others(void *unused)
 {
     for (;;) {
         GQueue surplus = G_QUEUE_INIT;
         Pool *pool = wait_for_work(&surplus);
         g_queue_clear_full(&surplus, (GDestroyNotify)vm_destroy);
-        if (!pool)
-            continue;
-        g_autoptr(GError) error = NULL;
-        g_autoptr(Vm) vm = prepare(pool, &error);
-        if (!vm)
-            log_warning("cannot refill the pool of %s: %s", pool->template, error->message);
-        offer(pool, &vm);
-        report_info();
+        if (pool && !add_one(pool))
+            pool_drop(pool->template);
     }
     return NULL;
 }
@@ -178,11 +200,11 @@ void pool_start(const Snapshot *base)
 {
     g_mutex_lock(&pools.mutex);
     g_strlcpy(pools.base.template, base->record.info.id, NAME_SIZE);
-    g_queue_push_head(&pools.all, &pools.base);
     g_mutex_unlock(&pools.mutex);
 
     pool_resize(node.config->pool_size);
-    g_thread_unref(g_thread_new("pool", refill, NULL));
+    g_thread_unref(g_thread_new("pool", refill_base, NULL));
+    g_thread_unref(g_thread_new("pools", refill_others, NULL));
 }
 
 static void count_taker(int change)
@@ -191,7 +213,7 @@ static void count_taker(int change)
     pools.takers += change;
     pools.not_before = MAX(pools.not_before, g_get_monotonic_time() + QUIET_US);
     if (pools.takers == 0)
-        g_cond_signal(&pools.changed);
+        g_cond_broadcast(&pools.changed);
 }
 
 static Vm *pop(const Snapshot *template)
@@ -202,7 +224,8 @@ static Vm *pop(const Snapshot *template)
         pool = g_new0(Pool, 1);
         g_strlcpy(pool->template, template->record.info.id, NAME_SIZE);
         pool->demand.memory_mib = template->record.machine.resources.memory_mib;
-        g_queue_push_head(&pools.all, pool);
+        g_queue_push_head(&pools.others, pool);
+        g_cond_signal(&pools.added);
     }
     if (pool != &pools.base)
         demand_note_create(&pool->demand, pool->ready.length == 0, pools.base.demand.granted,
@@ -222,18 +245,29 @@ static Vm *thaw_pooled(const Snapshot *template)
     return NULL;
 }
 
-/* With more at once than there are cores, each guest's CPUs spin waiting for one another. */
+/*
+ * With more at once than there are cores, each guest's CPUs spin waiting for one another. But
+ * guests that never answer keep nobody out.
+ */
+static void wait_for_turn(void)
+{
+    LOCK_MUTEX(&pools.mutex);
+    while (pools.restores >= g_get_num_processors()) {
+        unsigned done = pools.restores_done;
+        if (!g_cond_wait_until(&pools.restored, &pools.mutex, g_get_monotonic_time() + STUCK_US) &&
+            pools.restores_done == done)
+            break;
+    }
+    pools.restores++;
+}
+
 static Vm *restore_in_turn(const Snapshot *template, GError **error)
 {
-    g_mutex_lock(&pools.mutex);
-    while (pools.restores >= g_get_num_processors())
-        g_cond_wait(&pools.restored, &pools.mutex);
-    pools.restores++;
-    g_mutex_unlock(&pools.mutex);
-
+    wait_for_turn();
     Vm *vm = restore(template, false, error);
     LOCK_MUTEX(&pools.mutex);
     pools.restores--;
+    pools.restores_done++;
     g_cond_signal(&pools.restored);
     return vm;
 }
@@ -254,7 +288,7 @@ void pool_drop(const char *template)
     Pool *pool = find_pool(template);
     if (pool)
         pool->demand.wanted = pool->demand.granted = 0;
-    g_cond_signal(&pools.changed);
+    g_cond_broadcast(&pools.changed);
 }
 
 void pool_resize(unsigned size)
@@ -262,9 +296,9 @@ void pool_resize(unsigned size)
     GQueue surplus = G_QUEUE_INIT;
     g_mutex_lock(&pools.mutex);
     pools.base.demand.granted = size;
-    share_budget(false);
-    take_surplus(&surplus);
-    g_cond_signal(&pools.changed);
+    take_surplus(&pools.base, &surplus);
+    share_budget(&surplus);
+    g_cond_broadcast(&pools.changed);
     g_mutex_unlock(&pools.mutex);
 
     g_queue_clear_full(&surplus, (GDestroyNotify)vm_destroy);

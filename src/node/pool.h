@@ -1,7 +1,8 @@
 /*
  * VMs that are restored, warmed and frozen, so that a create only thaws one. The pool of `base` is
- * kept full; those of other templates follow their demand (demand.h). One thread refills them all:
- * one VM at a time, at the lowest priority, and never while a sandbox is being started.
+ * kept full; those of other templates follow their demand (demand.h). Refills take one VM at a
+ * time, at the lowest priority, and never start while a sandbox is being started. `base` has a
+ * thread of its own for them, since another template's guest may be slow on purpose.
  */
 #pragma once
 

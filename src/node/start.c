@@ -15,6 +15,10 @@
 #include "node/sandbox.h"
 #include "node/save.h"
 
+/* How long a boot waits for the template's ready command. */
+#define NEW_READY_TIMEOUT_MS 300000
+#define READY_TIMEOUT_MS 30000
+
 typedef struct {
     Sandbox old;
     SandboxRecord record; /* the new */
@@ -168,6 +172,17 @@ static bool install(Start *job, Vm *vm, GError **error)
     return true;
 }
 
+/* Only a new sandbox fails with its start command: any other has a disk that its user wants. */
+static bool restart_services(const Start *job, Vm *vm, GError **error)
+{
+    g_autoptr(GError) fault = NULL;
+    if (*job->start->template)
+        return guest_run_start_command(vm, job->start, NEW_READY_TIMEOUT_MS, error);
+    if (!guest_run_start_command(vm, job->start, READY_TIMEOUT_MS, &fault))
+        log_warning("sandbox %s: %s", job->record.execution.sandbox, fault->message);
+    return true;
+}
+
 static bool bring_up(Start *job, GError **error)
 {
     const NodeStart *start = job->start;
@@ -176,8 +191,7 @@ static bool bring_up(Start *job, GError **error)
                        : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
                                           : recover(job, error);
     if (!vm || !guest_activate(vm, &job->record.execution, start, error) ||
-        (job->outcome->booted && !guest_run_start_command(vm, start, error)) ||
-        !install(job, vm, error))
+        (job->outcome->booted && !restart_services(job, vm, error)) || !install(job, vm, error))
         return false;
     sandbox_watch(&(Sandbox){job->record, g_steal_pointer(&vm)});
     return true;

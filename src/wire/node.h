@@ -115,7 +115,7 @@ typedef struct {
     TextList environment;
     Bytes egress;                 /* an EgressPolicy */
     const char *user, *directory; /* for commands that name none */
-    /* Each a GuestStart, or empty. They take the place of a template's memory if it has to boot. */
+    /* Each a GuestStart, or empty. The template's, which run again if the guest boots. */
     Bytes start_command, ready_command;
 } NodeStart;
 

@@ -23,6 +23,35 @@ static void await_gone(const char *path)
     }
 }
 
+/* A version pins its `base`, is under its owner's key, and goes only when it is removed. */
+static void test_versions(const Guest *template)
+{
+    g_auto(Guest) version = guest_edited(template, 1);
+    g_auto(Guest) guest = guest_edited(&version, 2);
+    ArchiveName own = archive_name_template("a", "version-1");
+    ArchiveName shared = archive_name_template("a", "shared-1");
+    put(own, &version, template);
+    put(shared, &version, template);
+    ArchiveParts parts = parts_of(&guest), base = parts_of(&version);
+    g_assert_true(archive_put(NAME("a", "s"), &parts, own.snapshot, &base, NULL));
+    g_assert_true(archive_put(NAME("b", "s"), &parts, shared.snapshot, &base, NULL));
+    collect();
+    g_assert_cmpuint(count_in(STORED("a", "chunks")), ==, 6);
+    g_assert_cmpuint(count_in(STORED("b", "chunks")), ==, 3);
+    g_assert_cmpuint(count_in(STORED("shared", "chunks")), ==, 3);
+    g_assert_null(archive_open(archive_name_template("b", own.snapshot), NULL));
+
+    g_assert_true(archive_remove(NAME("a", "s"), NULL) && archive_remove(NAME("b", "s"), NULL));
+    collect();
+    assert_stored(own, &version, template);
+    assert_stored(archive_name_template("b", shared.snapshot), &version, template);
+    assert_stored(ARCHIVE_TEMPLATE(TEMPLATE_ID), template, NULL);
+
+    g_assert_true(archive_remove(own, NULL) && archive_remove(shared, NULL));
+    collect();
+    assert_store_is_empty();
+}
+
 static void test_shared_objects(const Guest *template)
 {
     g_auto(Guest) one = guest_edited(template, 1), two = guest_edited(template, 2);
@@ -192,6 +221,7 @@ int main(int argc, char **argv)
 {
     static const ArchiveTest tests[] = {
         {"/collector/shared-objects", test_shared_objects},
+        {"/collector/versions", test_versions},
         {"/collector/open-snapshot-stays", test_open_snapshot_stays},
         {"/collector/failed-put-wakes-it", test_failed_put_wakes_it},
         {"/collector/unreadable-manifest", test_unreadable_manifest},
