@@ -59,17 +59,3 @@ void buffer_clear(Buffer *buffer)
     free(buffer->memory);
     *buffer = (Buffer){0};
 }
-
-void buffer_wipe(Buffer *buffer)
-{
-    if (buffer->memory)
-        explicit_bzero(buffer->memory, buffer->capacity);
-    buffer_clear(buffer);
-}
-
-void text_wipe(char *text)
-{
-    if (text)
-        explicit_bzero(text, strlen(text));
-    free(text);
-}

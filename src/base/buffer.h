@@ -53,15 +53,3 @@ void buffer_consume(Buffer *buffer, size_t size);
 void buffer_clear(Buffer *buffer);
 
 #define auto_buffer __attribute__((cleanup(buffer_clear)))
-
-/* For secrets: each overwrites what it frees. */
-void buffer_wipe(Buffer *buffer);
-void text_wipe(char *text);
-
-static inline void text_wipe_at(char **text)
-{
-    text_wipe(*text);
-}
-
-#define auto_wipe __attribute__((cleanup(buffer_wipe)))
-#define auto_text_wipe __attribute__((cleanup(text_wipe_at)))

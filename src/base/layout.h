@@ -22,6 +22,7 @@
 #define PUBLIC_AUTHORITY_FILE "authority.pem" /* of the public listener's generated certificate */
 #define LINK_AUTHORITY_FILE "link-authority.pem"             /* of both ends of the node protocol */
 #define CAPABILITY_PUBLIC_KEY_FILE "capability.pub"          /* Ed25519, PEM */
+#define INTERCEPTION_AUTHORITY_FILE "interception.pem"       /* which guests trust */
 #define PRIVATE_AUTHORITIES_FILE "private-authorities.pem"   /* the operator's; may be empty */
 #define UPSTREAM_AUTHORITIES_FILE "upstream-authorities.pem" /* those, and the system's */
 
@@ -42,6 +43,7 @@
 #define CREDENTIAL_KEY_FILE CONTROL_DIR "/credential.key" /* SECRET_SIZE random bytes */
 #define CONTROL_IDENTITY_FILE CONTROL_DIR "/link.pem"
 #define PUBLIC_AUTHORITY_IDENTITY_FILE CONTROL_DIR "/authority.pem"
+#define INTERCEPTION_IDENTITY_FILE CONTROL_DIR "/interception.pem"
 #define CONTROL_LINK_NAME "control" /* the name in its certificate */
 
 /* Owned by the node's user, mode 0711; files within 0600. */

@@ -138,6 +138,21 @@ static bool ensure_link(const Installation *installation, GError **error)
     return save_certificate(installation, LINK_AUTHORITY_FILE, authority, error);
 }
 
+static bool ensure_interception_authority(const Installation *installation, GError **error)
+{
+    if (installation_has(installation, INTERCEPTION_IDENTITY_FILE) &&
+        installation_has(installation, INTERCEPTION_AUTHORITY_FILE))
+        return true;
+    unlinkat(installation->fd, INTERCEPTION_AUTHORITY_FILE, 0);
+
+    g_autoptr(Identity) authority =
+        identity_new_authority("Space sandbox gateway", NULL, LIFETIME_DAYS, error);
+    return authority &&
+           save_identity(installation, INTERCEPTION_IDENTITY_FILE, USER_CONTROL, authority,
+                         error) &&
+           save_certificate(installation, INTERCEPTION_AUTHORITY_FILE, authority, error);
+}
+
 static char *read_text(const Installation *installation, const char *name, GError **error)
 {
     g_autofree char *path = installation_path(installation, name);
@@ -215,6 +230,7 @@ bool keys_ensure(const Installation *installation, const Config *config, const A
     return ensure_storage_key(installation, error) && ensure_token_key(installation, error) &&
            ensure_credential_key(installation, error) &&
            ensure_capability_key(installation, error) && ensure_link(installation, error) &&
+           ensure_interception_authority(installation, error) &&
            ensure_public_authority(installation, names, error) &&
            write_bundle(installation, PUBLIC_AUTHORITY_FILE, AUTHORITY_BUNDLE_FILE, error) &&
            write_upstream_authorities(installation, config, error);

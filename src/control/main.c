@@ -15,6 +15,7 @@
 #include "control/e2b/error.h"
 #include "control/egress/data_key.h"
 #include "control/egress/delivery.h"
+#include "control/egress/leaves.h"
 #include "control/front.h"
 #include "control/guest_call.h"
 #include "control/nodes.h"
@@ -87,7 +88,8 @@ static bool start(GError **error)
         return false;
     control.signing_key = capability_key_load(CAPABILITY_KEY_FILE, true, error);
     return control.signing_key && token_load_key(TOKEN_KEY_FILE, error) &&
-           data_key_start(CREDENTIAL_KEY_FILE, error) && store_open(DATABASE_FILE, error) &&
+           data_key_start(CREDENTIAL_KEY_FILE, error) &&
+           leaves_start(INTERCEPTION_IDENTITY_FILE, error) && store_open(DATABASE_FILE, error) &&
            nodes_start(&handler, error) && front_start(CONTROL_FD_LISTENER, error) &&
            start_admin(error);
 }

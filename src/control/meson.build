@@ -50,6 +50,7 @@ control = declare_dependency(
     'egress/delivery.c',
     'egress/headers.c',
     'egress/hidden.c',
+    'egress/leaves.c',
     'egress/network.c',
     'egress/service.c',
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/sealed.h"
 #include "control/egress/audit.h"
+#include "control/egress/leaves.h"
 #include "control/egress/network.h"
 #include "wire/tunnel.h"
 
@@ -13,6 +14,7 @@ static const struct {
     bool even_ended; /* also for an execution that is over */
 } ops[UINT8_MAX + 1] = {
     [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
+    [UPLINK_CERTIFICATE] = {leaves_issue},
     [UPLINK_POLICY] = {network_send},
 };
 

@@ -1,3 +1,5 @@
+subdir('intercept')
+
 gateway = declare_dependency(sources: files('ingress.c', 'uplink.c'), dependencies: wire)
 programs += {'space-gateway': {'sources': files('main.c'), 'dependencies': gateway}}
 

@@ -1,5 +1,7 @@
 #include "http/draft.h"
 
+#include "base/sealed.h"
+
 static void show_headers(HttpDraft *draft)
 {
     draft->head.headers = (const HttpHeader *)draft->headers->data;
@@ -9,7 +11,7 @@ static void show_headers(HttpDraft *draft)
 HttpDraft http_draft_new(const HttpHead *original)
 {
     HttpDraft draft = {*original, g_array_new(false, false, sizeof(HttpHeader)),
-                       g_ptr_array_new_with_free_func((GDestroyNotify)text_wipe)};
+                       g_ptr_array_new_with_free_func((GDestroyNotify)secret_text_free)};
     show_headers(&draft);
     return draft;
 }

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/sealed.h"
+
 /* A request's pseudo-headers, Content-Length and TE. */
 #define MAX_OWN_FIELDS 6
 
@@ -137,7 +139,7 @@ Http2Fields *http2_trailer_fields(const HttpHead *trailers)
 void http2_fields_free(Http2Fields *fields)
 {
     for (nghttp2_nv *field = fields->list; field < fields->list + fields->count; field++) {
-        text_wipe((char *)field->value);
+        secret_text_free((char *)field->value);
         g_free(field->name);
     }
     g_free(fields);

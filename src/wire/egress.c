@@ -15,7 +15,8 @@ DEFINE_SCHEMA(egress_settings_schema, EgressSettings, FIELD(EgressSettings, allo
               FIELD(EgressSettings, kib_per_second), FIELD(EgressSettings, max_connections));
 
 DEFINE_SCHEMA(egress_target_schema, EgressTarget, FIELD(EgressTarget, host),
-              FIELD(EgressTarget, port), FIELD(EgressTarget, method), FIELD(EgressTarget, path));
+              FIELD(EgressTarget, port), FIELD(EgressTarget, method), FIELD(EgressTarget, path),
+              FIELD(EgressTarget, address));
 
 DEFINE_SCHEMA(leaf_identity_schema, LeafIdentity, FIELD(LeafIdentity, certificate),
               FIELD(LeafIdentity, key), FIELD(LeafIdentity, expires_ms));

@@ -45,6 +45,7 @@ typedef struct {
     const char *host;
     uint32_t port;
     const char *method, *path;
+    const char *address; /* for UPLINK_CERTIFICATE; it is also the host if there is no name */
 } EgressTarget;
 
 /* For the target's host, from the interception authority. Both are DER. */

@@ -5,16 +5,11 @@
 #pragma once
 
 #include "base/transport.h"
-
-typedef struct {
-    const char *name; /* from SNI or the first Host, in lower case; NULL if the guest gave none */
-    const char *address; /* that the guest dialled */
-    unsigned port;
-    bool tls;
-} Intercepted;
+#include "wire/egress_rules.h"
 
 /*
  * Takes `guest`, from which `sniffed` was already read, and closes it in the end. Copies the rest.
- * From here on it dials, judges, follows changes of the policy, and audits each request by itself.
+ * It dials by itself, and judges and audits each request, also when the policy changes. To end the
+ * connection as a whole is up to the caller, by failing `guest`.
  */
-void intercept_serve(Transport *guest, Bytes sniffed, const Intercepted *connection);
+void intercept_serve(Transport *guest, Bytes sniffed, const Destination *destination, bool tls);
