@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
 #include <seccomp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -13,7 +15,7 @@
 typedef struct {
     int call;
     uint32_t action;
-    struct scmp_arg_cmp condition; /* none if zeroed */
+    struct scmp_arg_cmp conditions[2]; /* all must hold; a zeroed one is none */
 } Rule;
 
 #define ALLOW(name) SCMP_SYS(name), SCMP_ACT_ALLOW
@@ -46,17 +48,17 @@ static const Rule descriptor_rules[] = {
     {ALLOW(epoll_ctl)},
     {ALLOW(epoll_wait)},
     {ALLOW(epoll_pwait)},
-    {ALLOW(ioctl), IF_EQUAL(1, FIONBIO)},
-    {ALLOW(fcntl), IF_EQUAL(1, F_GETFL)},
-    {ALLOW(fcntl), IF_EQUAL(1, F_SETFL)},
+    {ALLOW(ioctl), {IF_EQUAL(1, FIONBIO)}},
+    {ALLOW(fcntl), {IF_EQUAL(1, F_GETFL)}},
+    {ALLOW(fcntl), {IF_EQUAL(1, F_SETFL)}},
 
     /* The allocator. No new code can be mapped. */
     {ALLOW(brk)},
-    {ALLOW(mmap), UNLESS_SET(2, PROT_EXEC)},
-    {ALLOW(mprotect), UNLESS_SET(2, PROT_EXEC)},
+    {ALLOW(mmap), {UNLESS_SET(2, PROT_EXEC)}},
+    {ALLOW(mprotect), {UNLESS_SET(2, PROT_EXEC)}},
     {ALLOW(mremap)},
     {ALLOW(munmap)},
-    {ALLOW(madvise), IF_EQUAL(2, MADV_DONTNEED)},
+    {ALLOW(madvise), {IF_EQUAL(2, MADV_DONTNEED)}},
 
     {ALLOW(clock_gettime)},   /* where the clock source has no vDSO */
     {ALLOW(gettimeofday)},    /* the same */
@@ -86,10 +88,27 @@ static const Rule descriptor_rules[] = {
     {ALLOW(gettid)},
     {ALLOW(sched_yield)},
     {ALLOW(pipe2)},
-    {REFUSE(ioctl, ENOTTY), IF_EQUAL(1, TCGETS)},
+    {REFUSE(ioctl, ENOTTY), {IF_EQUAL(1, TCGETS)}},
     {REFUSE(readlink, EACCES)},
     {REFUSE(stat, EACCES)},
 #endif
+};
+
+/* A gateway's, beyond those. With no AF_UNIX, the host's abstract sockets are out of reach. */
+static const Rule network_rules[] = {
+    {ALLOW(socket), {IF_EQUAL(0, AF_INET), IF_EQUAL(2, 0)}},
+    {ALLOW(socket), {IF_EQUAL(0, AF_INET6), IF_EQUAL(2, 0)}},
+    {ALLOW(socket), {IF_EQUAL(0, AF_NETLINK), IF_EQUAL(2, NETLINK_ROUTE)}}, /* reach_permits() */
+    {ALLOW(connect)},
+    {ALLOW(getsockname)},                   /* the address that the guest dialled */
+    {ALLOW(pread64)},                       /* the certificate authorities */
+    {ALLOW(fcntl), {IF_EQUAL(1, F_SETFD)}}, /* c-ares */
+
+    /* c-ares, OpenSSL and qsort() ask about the host, and do without an answer. */
+    {ALLOW(uname)},
+    {REFUSE(sysinfo, EACCES)},
+    {REFUSE(stat, EACCES)},
+    {REFUSE(statx, EACCES)},
 };
 
 static bool load_filter(uint32_t otherwise, const Rule *rules, size_t count, GError **error)
@@ -97,8 +116,7 @@ static bool load_filter(uint32_t otherwise, const Rule *rules, size_t count, GEr
     scmp_filter_ctx filter = seccomp_init(otherwise);
     int result = filter ? 0 : -ENOMEM;
     for (const Rule *rule = rules; result == 0 && rule < rules + count; rule++)
-        result = seccomp_rule_add_array(filter, rule->action, rule->call, rule->condition.op != 0,
-                                        &rule->condition);
+        result = seccomp_rule_add_array(filter, rule->action, rule->call, !!rule->conditions[0].op + !!rule->conditions[1].op, rule->conditions);
     if (result == 0)
         result = seccomp_load(filter);
     seccomp_release(filter);
@@ -127,11 +145,22 @@ int __lsan_is_turned_off(void)
 }
 #endif
 
-bool confine_to_descriptors(GError **error)
+static bool confine(const Rule *rules, size_t count, GError **error)
 {
 #ifdef __SANITIZE_ADDRESS__
     confined = true;
 #endif
-    return load_filter(SCMP_ACT_KILL_PROCESS, descriptor_rules, G_N_ELEMENTS(descriptor_rules),
-                       error);
+    return load_filter(SCMP_ACT_KILL_PROCESS, rules, count, error);
+}
+
+bool confine_to_descriptors(GError **error)
+{
+    return confine(descriptor_rules, G_N_ELEMENTS(descriptor_rules), error);
+}
+
+bool confine_to_network(GError **error)
+{
+    Rule rules[G_N_ELEMENTS(descriptor_rules) + G_N_ELEMENTS(network_rules)];
+    memcpy(mempcpy(rules, descriptor_rules, sizeof descriptor_rules), network_rules, sizeof network_rules);
+    return confine(rules, G_N_ELEMENTS(rules), error);
 }

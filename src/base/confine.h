@@ -12,3 +12,6 @@
  * A program that links this has no io_uring from its very start, since no filter sees into a ring.
  */
 bool confine_to_descriptors(GError **error);
+
+/* The same, but it can also make TCP and UDP connections. It cannot listen for any. */
+bool confine_to_network(GError **error);

@@ -62,6 +62,11 @@ char *host_split_port(const char *text, uint16_t *port)
     return g_strndup(text, (size_t)(end - text));
 }
 
+char *host_join_port(const char *host, uint16_t port)
+{
+    return g_strdup_printf(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
+}
+
 GStrv host_split_list(const char *text)
 {
     GStrv items = g_strsplit_set(text, ", \t", 0), kept = items;

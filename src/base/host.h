@@ -20,5 +20,6 @@ bool host_matches(const char *pattern, const char *name);
 
 /* Of HOST, HOST:PORT or [HOST]:PORT. The port is 0 if there is none. NULL if it is malformed. */
 char *host_split_port(const char *text, uint16_t *port);
+char *host_join_port(const char *host, uint16_t port);
 /* The items between commas and spaces. */
 GStrv host_split_list(const char *text);

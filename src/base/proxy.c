@@ -33,6 +33,13 @@ bool proxy_parse(const char *url, Proxy *proxy, GError **error)
            fail(error, STATUS_INVALID, "the proxy's user and password may have 255 bytes each");
 }
 
+char *proxy_authorization(const Proxy *proxy)
+{
+    g_autofree char *login = g_strconcat(proxy->user, ":", proxy->password, NULL);
+    g_autofree char *encoded = g_base64_encode((const guchar *)login, strlen(login));
+    return *proxy->user ? g_strconcat("Basic ", encoded, NULL) : NULL;
+}
+
 static bool covers(const char *entry, const char *name, Ip address)
 {
     IpRange range;

@@ -12,6 +12,8 @@ typedef struct {
 
 /* http://, socks5:// or socks5h://, then [USER:PASSWORD@]HOST[:PORT]. No error shows the URL. */
 bool proxy_parse(const char *url, Proxy *proxy, GError **error);
+/* The value of Proxy-Authorization, or NULL if it has no user. */
+char *proxy_authorization(const Proxy *proxy);
 
 /*
  * Whether the setting no_proxy covers the name or the address. As in curl, it lists addresses,

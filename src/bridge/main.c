@@ -4,6 +4,8 @@
  * outlives restarts of the node, which connects to it and verifies it anew.
  */
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/confine.h"
 #include "base/log.h"
@@ -52,6 +54,19 @@ static void on_node_connected(int fd, void *unused)
     node = link_new(socket_transport_new(fd), CHANNEL_CALLEE, GUEST_MAX_STREAMS, &handler, &node);
 }
 
+/* The VMM shares this network, and could connect too. */
+static void on_gateway_connected(int fd, void *unused)
+{
+    static const LinkHandler handler = {relay_dial, forget_link};
+    struct ucred peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 || peer.uid != 0) {
+        close(fd);
+        return;
+    }
+    link_free(gateway);
+    gateway = link_new(socket_transport_new(fd), CHANNEL_CALLEE, GUEST_MAX_STREAMS, &handler, &gateway);
+}
+
 /* Dropping the node makes it verify the new session before any request goes through. */
 static void on_guest_restarted(const char *fault, void *unused)
 {
@@ -71,8 +86,7 @@ int main(void)
 {
     static const LinkHandler guest_handler = {.lost = on_guest_lost,
                                               .restarted = on_guest_restarted};
-    static const LinkHandler gateway_handler = {relay_dial, forget_link};
-    static Listener *listener;
+    static Listener *listener, *gateways;
 
     log_start("bridge");
     loop_init();
@@ -83,10 +97,10 @@ int main(void)
     console_start(BRIDGE_FD_CONSOLE);
     guest = link_new(socket_transport_new(BRIDGE_FD_CHANNEL), CHANNEL_GUEST_CALLER,
                      GUEST_MAX_STREAMS, &guest_handler, NULL);
-    gateway = link_new(socket_transport_new(BRIDGE_FD_GATEWAY), CHANNEL_CALLEE, GUEST_MAX_STREAMS,
-                       &gateway_handler, &gateway);
+    gateways = listener_new(BRIDGE_FD_GATEWAYS, on_gateway_connected, NULL);
     listener = listener_new(BRIDGE_FD_LISTENER, on_node_connected, NULL);
     loop_run();
     listener_free(listener);
+    listener_free(gateways);
     return EXIT_SUCCESS;
 }

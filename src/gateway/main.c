@@ -1,7 +1,7 @@
 /*
  * The gateway is all the network that one execution has. Inbound, it admits port traffic. Outbound,
- * the guest's packets end in this process's network namespace, which has no route out; as nothing
- * listens there, each connection is refused at once.
+ * all that the guest sends arrives on sockets in the jail's network, which has no route out, and
+ * what the policy allows is sent anew from this process's own network, the host's.
  */
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/socket.h"
+#include "gateway/egress.h"
 #include "gateway/ingress.h"
 #include "gateway/uplink.h"
 #include "wire/guest.h"
@@ -28,6 +29,10 @@ static void on_node_request(Stream *stream, const StreamRequest *request, void *
 {
     if (request->op == GATEWAY_UPLINK)
         uplink_accept(stream);
+    else if (request->op == GATEWAY_CONFIGURE)
+        egress_configure(stream, request->payload);
+    else if (request->op == GATEWAY_FLUSH)
+        egress_flush(stream);
     else
         ingress_serve(stream, request, ingress);
 }
@@ -53,7 +58,7 @@ int main(void)
     loop_init();
     OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
     g_autoptr(GError) error = NULL;
-    if (!confine_to_descriptors(&error))
+    if (!confine_to_network(&error))
         return log_fatal(error);
 
     bridge = link_new(socket_transport_new(GATEWAY_FD_BRIDGE), CHANNEL_CALLER, GUEST_MAX_STREAMS,

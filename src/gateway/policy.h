@@ -27,6 +27,18 @@ void policy_unwatch(PolicyWatcher *watcher);
 
 /* egress_judge_connection() under the current policy, and then the operator's. */
 Verdict policy_judge(const Destination *destination, EgressProtocol protocol);
+/* Only the operator's. */
+bool policy_reaches(const Destination *destination);
+
+#define RULE_PRIVATE "private address, which the operator has not opened"
+
+/* Whether the way there leads through the operator's proxy; and through either proxy. */
+bool policy_uses_operators_proxy(const Destination *destination);
+bool policy_uses_proxy(const Destination *destination);
+
+/* Each is the lower of the sandbox's limit and the operator's. */
+uint32_t policy_max_connections(void);
+uint32_t policy_kib_per_second(void);
 
 /* Verifies servers by the host's authorities and the operator's. Borrowed; read at first use. */
 SSL_CTX *policy_upstream_tls(GError **error);

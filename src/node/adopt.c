@@ -63,7 +63,7 @@ static bool adopt_sandbox(const char *id, GHashTable *owned_jails, GError **erro
     if (*record->vm.jail && (sandbox.vm = vm_adopt(&record->vm, &lost))) {
         capacity_charge(record->vm.machine.resources);
         g_hash_table_add(owned_jails, g_strdup(record->vm.jail));
-        sandbox_watch(&sandbox);
+        sandbox_watch(&sandbox, NULL);
         workers_run(node.workers, thaw, g_free, g_strdup(id));
         return true;
     }

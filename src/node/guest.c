@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/socket.h"
 #include "node/evidence.h"
+#include "node/gateway.h"
 #include "node/node.h"
 
 /* Enough for a boot under emulation on a busy host. */
@@ -50,15 +51,14 @@ static void mark_verified(void *data)
     connection->verified = connection->link != NULL;
 }
 
-static bool is_verified(Vm *vm, JailMember member)
+bool guest_is_verified(Vm *vm, JailMember member)
 {
     Attempt attempt = {&vm->connections[member]};
     loop_call(read_verified, &attempt);
     return attempt.verified;
 }
 
-/* Leaves a link that carries no request of a user until it is marked as verified. */
-static bool connect_member(Vm *vm, JailMember member, GError **error)
+bool guest_connect_member(Vm *vm, JailMember member, GError **error)
 {
     g_autofree char *path = vm_socket_path(vm, member);
     auto_fd int fd = fd_connect_unix(path, error);
@@ -94,25 +94,12 @@ static bool ask_identity(Vm *vm, GuestOp op, const void *request, const Executio
 
 bool guest_connect(Vm *vm, const Execution *expected, GError **error)
 {
-    if (is_verified(vm, JAIL_BRIDGE))
+    if (guest_is_verified(vm, JAIL_BRIDGE))
         return true;
-    if (!connect_member(vm, JAIL_BRIDGE, error) ||
+    if (!guest_connect_member(vm, JAIL_BRIDGE, error) ||
         !ask_identity(vm, GUEST_IDENTIFY, NULL, expected, error))
         return false;
     loop_post(mark_verified, &vm->connections[JAIL_BRIDGE]);
-    return true;
-}
-
-bool guest_connect_gateway(Vm *vm, const Execution *execution, GError **error)
-{
-    if (is_verified(vm, JAIL_GATEWAY))
-        return true;
-    GatewayAssignment assignment = {*execution, BYTES(node.capability_key, CAPABILITY_KEY_SIZE)};
-    LinkCall call = {GATEWAY_ASSIGN, &gateway_assignment_schema, &assignment, GUEST_TIMEOUT_MS};
-    if (!connect_member(vm, JAIL_GATEWAY, error) ||
-        !link_call(&vm->connections[JAIL_GATEWAY].link, &call, NULL, error))
-        return fail_context(error, "the gateway");
-    loop_post(mark_verified, &vm->connections[JAIL_GATEWAY]);
     return true;
 }
 
@@ -248,6 +235,7 @@ static void begin_new_sessions(void *data)
     for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
         if (vm->connections[member].link)
             channel_begin(link_channel(vm->connections[member].link));
+    gateway_open_uplink(vm);
 }
 
 void guest_end_streams(Vm *vm)

@@ -12,8 +12,10 @@
  * A failure of these is STATUS_DENY.
  */
 bool guest_connect(Vm *vm, const Execution *expected, GError **error);
-/* The same for the gateway, which is told what it serves. */
-bool guest_connect_gateway(Vm *vm, const Execution *execution, GError **error);
+
+/* Its first half: a link that carries no request of a user until it is marked as verified. */
+bool guest_connect_member(Vm *vm, JailMember member, GError **error);
+bool guest_is_verified(Vm *vm, JailMember member);
 
 /* On the loop: the channel to the bridge or the gateway if it is verified, or else NULL. */
 Channel *guest_channel(const Vm *vm, JailMember member);

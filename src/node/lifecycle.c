@@ -47,7 +47,7 @@ static bool resume(Call *call, GError **error)
 
 static bool configure(Call *call, GError **error)
 {
-    return sandbox_configure(call->execution, call->start.schedule, error);
+    return sandbox_configure(call->execution, &call->start, error);
 }
 
 static bool suspend(Call *call, GError **error)

@@ -16,6 +16,7 @@ node = declare_dependency(
     'eviction.c',
     'evidence.c',
     'extents.c',
+    'gateway.c',
     'guest.c',
     'keyring.c',
     'layers.c',

@@ -4,9 +4,13 @@
 #include "base/log.h"
 #include "node/capacity.h"
 #include "node/catalog.h"
+#include "node/gateway.h"
 #include "node/guest.h"
 #include "node/node.h"
 #include "node/report.h"
+
+/* Between two starts of a gateway, so that a guest that can crash it gains nothing by that. */
+#define GATEWAY_REST_MS 1000
 
 bool sandbox_get(const Execution *execution, Sandbox *sandbox, GError **error)
 {
@@ -44,23 +48,73 @@ void sandbox_crash(Sandbox *sandbox, const char *reason)
         log_warning("sandbox %s: %s", id, error->message);
 }
 
-static void check_alive(void *id)
+typedef struct {
+    Execution execution; /* that `policy` is for; without one, only the sandbox is set */
+    GBytes *policy;
+    Timer *timer;
+} Visit;
+
+static void visit_free(void *data)
 {
+    g_autofree Visit *visit = data;
+    g_clear_pointer(&visit->policy, g_bytes_unref);
+}
+
+static Visit *visit_new(const char *id)
+{
+    Visit *visit = g_new0(Visit, 1);
+    g_strlcpy(visit->execution.sandbox, id, NAME_SIZE);
+    return visit;
+}
+
+static void visit_later(void *visit);
+
+/* Ends a sandbox whose VM has gone, and sees to it that any other has a gateway that serves it. */
+static void attend(void *data)
+{
+    const Visit *visit = data;
+    const char *id = visit->execution.sandbox;
     LOCK_NAME(id);
     Sandbox sandbox;
-    if (registry_get(id, &sandbox) && sandbox.vm && !vm_alive(sandbox.vm))
+    if (!registry_get(id, &sandbox) || !sandbox.vm)
+        return;
+    if (!vm_alive(sandbox.vm)) {
         sandbox_crash(&sandbox, "a process of its jail has exited");
+        return;
+    }
+
+    const Execution *execution = &sandbox.record.execution;
+    bool has_policy = visit->policy && execution_equal(&visit->execution, execution);
+    Bytes policy = has_policy ? bytes_of_gbytes(visit->policy) : NO_BYTES;
+    bool too_soon = !vm_has_gateway(sandbox.vm) && g_get_monotonic_time() - sandbox.vm->gateway_replaced_us < GATEWAY_REST_MS * G_TIME_SPAN_MILLISECOND;
+    if (too_soon || !gateway_assign(sandbox.vm, execution, has_policy ? &policy : NULL, NULL))
+        loop_post(visit_later, visit_new(id));
 }
 
-static void on_vm_ended(const char *id)
+static void visit_now(void *data)
 {
-    workers_run(node.workers, check_alive, g_free, g_strdup(id));
+    Visit *visit = data;
+    g_clear_pointer(&visit->timer, timer_free);
+    workers_run(node.workers, attend, visit_free, visit);
 }
 
-void sandbox_watch(const Sandbox *sandbox)
+static void visit_later(void *data)
+{
+    Visit *visit = data;
+    timer_start(visit->timer = timer_new(visit_now, visit), GATEWAY_REST_MS);
+}
+
+static void on_member_ended(const char *id)
+{
+    visit_now(visit_new(id));
+}
+
+void sandbox_watch(const Sandbox *sandbox, const Bytes *policy)
 {
     registry_put(sandbox);
-    vm_watch(sandbox->vm, sandbox->record.execution.sandbox, on_vm_ended);
+    vm_watch(sandbox->vm, sandbox->record.execution.sandbox, on_member_ended);
+    Visit visit = {sandbox->record.execution, policy ? g_bytes_new(policy->data, policy->size) : NULL};
+    visit_now(g_memdup2(&visit, sizeof visit));
 }
 
 static int longest_stopped_first(const void *a, const void *b)
@@ -98,7 +152,7 @@ static bool connect_running(const Execution *execution, JailMember member, Sandb
 
     g_autoptr(GError) fault = NULL;
     if (guest_connect(sandbox->vm, execution, &fault) &&
-        (member == JAIL_BRIDGE || guest_connect_gateway(sandbox->vm, execution, &fault)))
+        (member == JAIL_BRIDGE || gateway_assign(sandbox->vm, execution, NULL, &fault)))
         return true;
     if (error_status(fault) != STATUS_DENY && vm_alive(sandbox->vm))
         return fail(error, STATUS_UNAVAILABLE, "%s", fault->message);
@@ -118,14 +172,15 @@ bool sandbox_connect(const Execution *execution, JailMember member, GError **err
     return connect_running(execution, member, &sandbox, error);
 }
 
-bool sandbox_configure(const Execution *execution, Schedule schedule, GError **error)
+bool sandbox_configure(const Execution *execution, const NodeStart *start, GError **error)
 {
     LOCK_NAME(execution->sandbox);
     Sandbox sandbox;
     if (!registry_get(execution->sandbox, &sandbox))
         return true;
-    sandbox.record.schedule = schedule;
-    return registry_update(&sandbox, error);
+    sandbox.record.schedule = start->schedule;
+    /* The policy first, so that a full disk does not keep it from holding. */
+    return (!sandbox.vm || !vm_alive(sandbox.vm) || gateway_assign(sandbox.vm, &sandbox.record.execution, &start->egress, error)) && registry_update(&sandbox, error);
 }
 
 /* Whoever holds the lock may be waiting for a guest that never answers. */

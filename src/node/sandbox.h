@@ -12,8 +12,11 @@ bool sandbox_get(const Execution *execution, Sandbox *sandbox, GError **error);
 /* The sandbox, if this execution runs, with its bridge verified. One that fails that is ended. */
 bool sandbox_get_running(const Execution *execution, Sandbox *sandbox, GError **error);
 
-/* Registers a sandbox that has a VM, and watches for its end. */
-void sandbox_watch(const Sandbox *sandbox);
+/*
+ * Registers a sandbox that has a VM, watches for its end, and keeps its gateway alive. That gets
+ * `policy`, which may be NULL, a moment later: until then the guest's traffic waits.
+ */
+void sandbox_watch(const Sandbox *sandbox, const Bytes *policy);
 /* Ends its VM, if it has one. `wait` returns only once that can no longer write the disk. */
 bool sandbox_end_vm(Sandbox *sandbox, bool wait, GError **error);
 /* The same, for one that has failed, and tells the control plane. */
@@ -24,7 +27,7 @@ bool sandbox_evict_one(void);
 
 /* Makes guest_channel() work for the execution. */
 bool sandbox_connect(const Execution *execution, JailMember member, GError **error);
-bool sandbox_configure(const Execution *execution, Schedule schedule, GError **error);
+bool sandbox_configure(const Execution *execution, const NodeStart *start, GError **error);
 bool sandbox_delete(const Execution *execution, const char *tenant, bool keep_user_snapshots,
                     GError **error);
 bool sandbox_delete_snapshot(const Execution *execution, const char *tenant, const char *snapshot,

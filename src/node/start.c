@@ -7,6 +7,7 @@
 #include "node/capacity.h"
 #include "node/catalog.h"
 #include "node/drain.h"
+#include "node/gateway.h"
 #include "node/guest.h"
 #include "node/node.h"
 #include "node/origin.h"
@@ -191,9 +192,9 @@ static bool bring_up(Start *job, GError **error)
                        : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
                                           : recover(job, error);
     if (!vm || !guest_activate(vm, &job->record.execution, start, error) ||
-        (job->outcome->booted && !restart_services(job, vm, error)) || !install(job, vm, error))
+        (job->outcome->booted && (!gateway_assign(vm, &job->record.execution, &start->egress, error) || !restart_services(job, vm, error))) || !install(job, vm, error))
         return false;
-    sandbox_watch(&(Sandbox){job->record, g_steal_pointer(&vm)});
+    sandbox_watch(&(Sandbox){job->record, g_steal_pointer(&vm)}, &start->egress);
     return true;
 }
 
@@ -271,7 +272,7 @@ bool start_resume(const Execution *execution, const NodeStart *start, GError **e
     Sandbox resumed = sandbox;
     resumed.record.paused = false;
     resumed.record.schedule = start->schedule;
-    if (vmm_thaw(sandbox.vm->vmm, &fault) && guest_connect(sandbox.vm, execution, &fault) &&
+    if (gateway_assign(sandbox.vm, execution, &start->egress, &fault) && vmm_thaw(sandbox.vm->vmm, &fault) && guest_connect(sandbox.vm, execution, &fault) &&
         guest_activate(sandbox.vm, execution, start, &fault) &&
         registry_persist(&resumed.record, &fault)) {
         registry_put(&resumed);

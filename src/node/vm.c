@@ -14,6 +14,7 @@
 /* The VMM's I/O threads, besides those of its CPUs. */
 #define JAIL_TASKS 128
 #define EXIT_TIMEOUT_MS 60000
+#define FLUSH_TIMEOUT_MS 2000
 #define LAST_WORDS_TIMEOUT_MS 500
 
 static Vm *allocate(const VmRecord *record)
@@ -113,25 +114,34 @@ bool vm_launch(Vm *vm, const VmLaunch *launch, GError **error)
     return !launch->background || vm_set_background(vm, true, error);
 }
 
-static bool inspect(const VmRecord *record, FdList *pidfds, GError **error)
+static bool inspect(const char *jail, JailFacts *facts, FdList *pidfds, GError **error)
 {
-    ManagerRequest request = request_for(MANAGER_INSPECT, record->jail);
-    JailFacts facts;
-    return manager_call(&request, NULL, &facts, pidfds, error) &&
-           jail_facts_verify(&record->facts, &facts, error);
+    ManagerRequest request = request_for(MANAGER_INSPECT, jail);
+    return manager_call(&request, NULL, facts, pidfds, error);
 }
 
 bool vm_verify(Vm *vm, GError **error)
 {
-    return inspect(&vm->record, NULL, error);
+    JailFacts facts;
+    if (!inspect(vm->record.jail, &facts, NULL, error))
+        return false;
+    if (!facts.members[JAIL_GATEWAY].pid)
+        facts.members[JAIL_GATEWAY] = vm->record.facts.members[JAIL_GATEWAY];
+    return jail_facts_verify(&vm->record.facts, &facts, error);
 }
 
 Vm *vm_adopt(const VmRecord *record, GError **error)
 {
     g_auto(FdList) pidfds = {0};
-    if (!inspect(record, &pidfds, error))
+    JailFacts facts;
+    if (!inspect(record->jail, &facts, &pidfds, error))
         return NULL;
-    Vm *vm = allocate(record);
+    /* The gateway may have been replaced since, and is whichever the node manager last started. */
+    VmRecord current = *record;
+    current.facts.members[JAIL_GATEWAY] = facts.members[JAIL_GATEWAY];
+    if (!jail_facts_verify(&current.facts, &facts, error))
+        return NULL;
+    Vm *vm = allocate(&current);
     take_pidfds(vm, &pidfds);
     return vm;
 }
@@ -157,22 +167,38 @@ static bool has_exited(const Vm *vm, JailMember member, int timeout_ms)
 
 bool vm_alive(const Vm *vm)
 {
-    for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
-        if (has_exited(vm, member, 0))
-            return false;
-    return true;
+    return !has_exited(vm, JAIL_VMM, 0) && !has_exited(vm, JAIL_BRIDGE, 0);
 }
 
-static void stop_watching(Vm *vm)
+bool vm_has_gateway(const Vm *vm)
 {
-    for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
-        g_clear_pointer(&vm->watches[member], watch_free);
+    return !has_exited(vm, JAIL_GATEWAY, 0);
+}
+
+static void let_go(Vm *vm, JailMember member)
+{
+    g_clear_pointer(&vm->watches[member], watch_free);
+    vm->connections[member].verified = false;
+    g_clear_pointer(&vm->connections[member].link, link_free);
+}
+
+static void let_go_of_gateway(void *vm)
+{
+    let_go(vm, JAIL_GATEWAY);
+}
+
+static void on_gateway_exit(int events, void *data)
+{
+    Vm *vm = data;
+    let_go_of_gateway(vm);
+    vm->ended(vm->owner);
 }
 
 static void on_member_exit(int events, void *data)
 {
     Vm *vm = data;
-    stop_watching(vm);
+    for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
+        g_clear_pointer(&vm->watches[member], watch_free);
     vm->ended(vm->owner);
 }
 
@@ -180,7 +206,29 @@ static void start_watching(void *data)
 {
     Vm *vm = data;
     for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
-        vm->watches[member] = watch_new(vm->pidfds[member], UV_READABLE, on_member_exit, vm);
+        if (!vm->watches[member] && vm->pidfds[member] >= 0)
+            vm->watches[member] = watch_new(vm->pidfds[member], UV_READABLE, member == JAIL_GATEWAY ? on_gateway_exit : on_member_exit, vm);
+}
+
+bool vm_replace_gateway(Vm *vm, GError **error)
+{
+    loop_call(let_go_of_gateway, vm);
+    fd_clear(&vm->pidfds[JAIL_GATEWAY]);
+    vm->gateway_replaced_us = g_get_monotonic_time();
+
+    ManagerRequest request = request_for(MANAGER_GATEWAY, vm->record.jail);
+    auto_fd int socket = bind_socket(vm, JAIL_GATEWAY, error);
+    g_auto(FdList) pidfds = {0};
+    JailFacts facts;
+    if (socket < 0 || !manager_call(&request, &(FdList){{socket}, 1}, &facts, &pidfds, error))
+        return false;
+    if (pidfds.count <= JAIL_GATEWAY)
+        return fail(error, STATUS_UNAVAILABLE, "it has exited at once");
+    vm->record.facts.members[JAIL_GATEWAY] = facts.members[JAIL_GATEWAY];
+    vm->pidfds[JAIL_GATEWAY] = g_steal_fd(&pidfds.fds[JAIL_GATEWAY]);
+    if (vm->ended)
+        loop_call(start_watching, vm);
+    return true;
 }
 
 void vm_watch(Vm *vm, const char *owner, void (*ended)(const char *owner))
@@ -190,14 +238,10 @@ void vm_watch(Vm *vm, const char *owner, void (*ended)(const char *owner))
     loop_post(start_watching, vm);
 }
 
-static void leave_loop(void *data)
+static void leave_loop(void *vm)
 {
-    Vm *vm = data;
-    stop_watching(vm);
-    for (int member = 0; member < JAIL_MEMBER_COUNT; member++) {
-        vm->connections[member].verified = false;
-        g_clear_pointer(&vm->connections[member].link, link_free);
-    }
+    for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
+        let_go(vm, member);
 }
 
 static bool kill_jail(const char *jail, GError **error)
@@ -213,6 +257,8 @@ void vm_interrupt(const char *jail)
 
 static void prepare_to_kill(Vm *vm)
 {
+    if (*vm->served.sandbox)
+        link_call(&vm->connections[JAIL_GATEWAY].link, &(LinkCall){GATEWAY_FLUSH, .timeout_ms = FLUSH_TIMEOUT_MS}, NULL, NULL);
     loop_call(leave_loop, vm);
     /* A VMM that ended by itself has left its reason with the bridge, which logs it and exits. */
     if (vmm_has_ended(vm->vmm) || has_exited(vm, JAIL_VMM, 0))

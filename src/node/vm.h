@@ -43,6 +43,9 @@ typedef struct {
     char *checkpoint;
     uint64_t *page_hashes;
 
+    Execution served; /* by its gateway, once that is assigned */
+    int64_t gateway_replaced_us; /* monotonic */
+
     /* The loop's. */
     Connection connections[JAIL_MEMBER_COUNT];
     Watch *watches[JAIL_MEMBER_COUNT];
@@ -86,7 +89,11 @@ bool vm_open_memory(Vm *vm, FdList *fds, GError **error);
 /* Checks with the kernel that each process is the one launched, and that the channel joins them. */
 bool vm_verify(Vm *vm, GError **error);
 
-/* From any thread: whether all three processes live. */
+/* From any thread: whether the VMM and the bridge live. */
 bool vm_alive(const Vm *vm);
-/* Runs `ended` on the loop when one of them has gone. Returns at once. */
+bool vm_has_gateway(const Vm *vm);
+/* Starts a new gateway, which knows nothing. The last one is killed, if it still lives. */
+bool vm_replace_gateway(Vm *vm, GError **error);
+
+/* Runs `ended` on the loop whenever one of the three has gone. Returns at once. */
 void vm_watch(Vm *vm, const char *owner, void (*ended)(const char *owner));

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -11,15 +12,15 @@
 #include "nodemgr/network.h"
 #include "nodemgr/root.h"
 #include "nodemgr/spawn.h"
+#include "nodemgr/steer.h"
 
 /* The descriptors that are made for a jail. */
 enum {
     CHANNEL_AT_VMM,
     CHANNEL_AT_BRIDGE,
-    PORTS_AT_BRIDGE,
-    PORTS_AT_GATEWAY,
     CONSOLE_AT_BRIDGE,
     CONSOLE_AT_VMM,
+    GATEWAYS_AT_BRIDGE,
     TAP,
     KVM,
     MADE_COUNT,
@@ -30,9 +31,14 @@ typedef struct {
     const ManagerRequest *request;
     const int *given;
     int made[MADE_COUNT];
+    FdList of_gateway; /* from GATEWAY_FD_BRIDGE on */
     int vmm_root;
     SpawnBatch batch;
 } Launch;
+
+/* Abstract, and so within each jail's own network. */
+static const struct sockaddr_un bridge_address = {AF_UNIX, "\0bridge"};
+#define BRIDGE_ADDRESS (const struct sockaddr *)&bridge_address, sizeof bridge_address
 
 static bool use_kvm;
 static int helper_root;
@@ -41,10 +47,16 @@ static void launch_clear(Launch *launch)
 {
     for (size_t i = 0; i < MADE_COUNT; i++)
         fd_clear(&launch->made[i]);
+    fd_list_clear(&launch->of_gateway);
     spawn_batch_clear(&launch->batch);
 }
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Launch, launch_clear)
+
+static int open_bridge_socket(void)
+{
+    return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
 
 static bool make_descriptors(int made[MADE_COUNT], GError **error)
 {
@@ -52,7 +64,7 @@ static bool make_descriptors(int made[MADE_COUNT], GError **error)
     if ((made[TAP] = network_enter_new(error)) < 0)
         return false;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, &made[CHANNEL_AT_VMM]) < 0 ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, &made[PORTS_AT_BRIDGE]) < 0 ||
+        (made[GATEWAYS_AT_BRIDGE] = open_bridge_socket()) < 0 || bind(made[GATEWAYS_AT_BRIDGE], BRIDGE_ADDRESS) < 0 || listen(made[GATEWAYS_AT_BRIDGE], 1) < 0 ||
         pipe2(&made[CONSOLE_AT_BRIDGE], O_CLOEXEC) < 0)
         return fail_errno(error, "cannot connect the jail's members");
     return !use_kvm || (made[KVM] = file_open(AT_FDCWD, "/dev/kvm", O_RDWR, error)) >= 0;
@@ -117,17 +129,28 @@ static bool start_bridge(Launch *launch, GError **error)
     Spawn spawn = describe_helper("space-bridge", BRIDGE_FD_LISTENER,
                                   launch->given[LAUNCH_FD_BRIDGE_SOCKET], BRIDGE_FD_CONSOLE);
     spawn.fds[BRIDGE_FD_CHANNEL] = launch->made[CHANNEL_AT_BRIDGE];
-    spawn.fds[BRIDGE_FD_GATEWAY] = launch->made[PORTS_AT_BRIDGE];
+    spawn.fds[BRIDGE_FD_GATEWAYS] = launch->made[GATEWAYS_AT_BRIDGE];
     spawn.fds[BRIDGE_FD_CONSOLE] = launch->made[CONSOLE_AT_BRIDGE];
     return start_member(launch, JAIL_BRIDGE, &spawn, error);
 }
 
-static bool start_gateway(Launch *launch, GError **error)
+/* In the jail's network. */
+static bool connect_gateway(FdList *fds, GError **error)
 {
-    Spawn spawn = describe_helper("space-gateway", GATEWAY_FD_LISTENER,
-                                  launch->given[LAUNCH_FD_GATEWAY_SOCKET], GATEWAY_FD_BRIDGE);
-    spawn.fds[GATEWAY_FD_BRIDGE] = launch->made[PORTS_AT_GATEWAY];
-    return start_member(launch, JAIL_GATEWAY, &spawn, error);
+    int bridge = fds->fds[fds->count++] = open_bridge_socket();
+    if (bridge < 0 || connect(bridge, BRIDGE_ADDRESS) < 0)
+        return fail_errno(error, "cannot connect the gateway to the bridge");
+    return steer_open(fds, error);
+}
+
+/* In the host's network, which the gateway keeps. */
+static bool start_gateway(Launch *launch, int listener, GError **error)
+{
+    Spawn spawn = describe_helper("space-gateway", GATEWAY_FD_LISTENER, listener, GATEWAY_FD_AUTHORITIES);
+    memcpy(spawn.fds + GATEWAY_FD_BRIDGE, launch->of_gateway.fds, launch->of_gateway.count * sizeof(int));
+    auto_fd int authorities = file_open(AT_FDCWD, UPSTREAM_AUTHORITIES_FILE, O_RDONLY, error);
+    spawn.fds[GATEWAY_FD_AUTHORITIES] = authorities;
+    return authorities >= 0 && start_member(launch, JAIL_GATEWAY, &spawn, error);
 }
 
 /* Some may still be root, whom jail_destroy() does not know. None is reaped, so the pids hold. */
@@ -156,13 +179,31 @@ bool launch_jail(Jail *jail, const ManagerRequest *request, const FdList *given,
 
     /* The VMM takes longest to start, so it goes first, and the rest happens meanwhile. */
     bool started = make_descriptors(launch.made, error) && start_vmm(&launch, error) &&
-                   start_bridge(&launch, error) && start_gateway(&launch, error) &&
-                   network_configure(error);
+                   start_bridge(&launch, error) && network_configure(error) && connect_gateway(&launch.of_gateway, error);
     network_return();
-    if (!started || !spawn_wait(&launch.batch, error)) {
+    if (!started || !start_gateway(&launch, given->fds[LAUNCH_FD_GATEWAY_SOCKET], error) || !spawn_wait(&launch.batch, error)) {
         kill_children(jail);
         return false;
     }
     /* Only now, or every other request would wait for children that get no CPU. */
     return !request->limits.background || cgroup_set_background(jail->cgroup, true, error);
+}
+
+bool launch_gateway(Jail *jail, int listener, GError **error)
+{
+    g_auto(Launch) launch = {jail, .batch = SPAWN_BATCH_INIT};
+    memset(launch.made, -1, sizeof launch.made);
+    Member *gateway = &jail->members[JAIL_GATEWAY];
+    member_kill(gateway);
+    gateway->pid = 0;
+    if (!spawn_batch_open(&launch.batch, error) || !member_enter_network(&jail->members[JAIL_BRIDGE], error))
+        return false;
+
+    bool connected = connect_gateway(&launch.of_gateway, error);
+    network_return();
+    if (connected && start_gateway(&launch, listener, error) && spawn_wait(&launch.batch, error))
+        return true;
+    if (gateway->pid > 0)
+        kill(gateway->pid, SIGKILL);
+    return false;
 }

@@ -11,3 +11,6 @@ bool launch_prepare(bool kvm, GError **error);
  * their programs. After a failure the caller destroys the jail.
  */
 bool launch_jail(Jail *jail, const ManagerRequest *request, const FdList *given, GError **error);
+
+/* Kills the jail's gateway, if it still has one, and starts another on `listener`. */
+bool launch_gateway(Jail *jail, int listener, GError **error);

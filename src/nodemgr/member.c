@@ -1,5 +1,6 @@
 #include "nodemgr/member.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/pidfd.h>
@@ -16,7 +17,6 @@
 static const char *const member_names[] = {
     [JAIL_VMM] = "VMM",
     [JAIL_BRIDGE] = "bridge",
-    [JAIL_GATEWAY] = "gateway",
 };
 
 static const char *const memory_files[] = {
@@ -65,6 +65,13 @@ void member_kill(const Member *member)
     auto_fd int folder = open_member(member, NULL);
     if (folder >= 0)
         pidfd_send_signal(folder, SIGKILL, NULL, 0);
+}
+
+bool member_enter_network(const Member *member, GError **error)
+{
+    auto_fd int folder = open_member(member, error);
+    auto_fd int network = folder < 0 ? -1 : file_open(folder, "ns/net", O_RDONLY, error);
+    return network >= 0 && (setns(network, CLONE_NEWNET) == 0 || fail_errno(error, "cannot enter the jail's network"));
 }
 
 static bool read_start_ticks(int folder, uint64_t *ticks, GError **error)
@@ -129,9 +136,14 @@ static bool inspect(const Member *member, JailMember role, JailFacts *facts, FdL
 bool member_inspect_all(const Member members[JAIL_MEMBER_COUNT], JailFacts *facts, FdList *pidfds,
                         GError **error)
 {
-    for (JailMember role = 0; role < JAIL_MEMBER_COUNT; role++)
+    for (JailMember role = 0; role < JAIL_GATEWAY; role++)
         if (!inspect(&members[role], role, facts, pidfds, error))
             return fail_context(error, "the jail's %s", member_names[role]);
+    if (!inspect(&members[JAIL_GATEWAY], JAIL_GATEWAY, facts, pidfds, NULL)) {
+        facts->members[JAIL_GATEWAY] = (ProcessFacts){0};
+        while (pidfds->count > JAIL_GATEWAY)
+            fd_clear(&pidfds->fds[--pidfds->count]);
+    }
     return true;
 }
 

@@ -18,7 +18,13 @@ bool member_recognise(pid_t pid, uid_t *user);
 /* No error if it is gone. */
 void member_kill(const Member *member);
 
-/* Reads the facts from the kernel, and adds a pidfd for each member to `pidfds`. */
+/* Moves this process into its network, until network_return(). */
+bool member_enter_network(const Member *member, GError **error);
+
+/*
+ * Reads the facts from the kernel, and adds a pidfd for each member to `pidfds`. A gateway that has
+ * gone has neither.
+ */
 bool member_inspect_all(const Member members[JAIL_MEMBER_COUNT], JailFacts *facts, FdList *pidfds,
                         GError **error);
 

@@ -11,6 +11,7 @@ nodemgr = declare_dependency(
     'root.c',
     'service.c',
     'spawn.c',
+    'steer.c',
     'volume.c',
     dependencies: nodemgr_libraries),
   dependencies: nodemgr_libraries)

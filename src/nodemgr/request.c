@@ -69,6 +69,14 @@ static bool answer_inspect(Call *call, GError **error)
     return jail && member_inspect_all(jail->members, &call->reply.facts, &call->returned, error);
 }
 
+static bool answer_gateway(Call *call, GError **error)
+{
+    if (!has_type(call->given.fds[0], S_IFSOCK))
+        return fail(error, STATUS_INVALID, "a gateway needs a socket");
+    Jail *jail = jail_find(call->request.jail, error);
+    return jail && launch_gateway(jail, call->given.fds[0], error) && answer_inspect(call, error);
+}
+
 static bool answer_memory(Call *call, GError **error)
 {
     const Jail *jail = jail_find(call->request.jail, error);
@@ -112,6 +120,7 @@ static const Operation operations[] = {
     [MANAGER_MEMORY] = {answer_memory, 0, USER_NODE},
     [MANAGER_PRIORITY] = {answer_priority, 0, USER_NODE},
     [MANAGER_DESTROY] = {answer_destroy, 0, USER_NODE},
+    [MANAGER_GATEWAY] = {answer_gateway, 1, USER_NODE},
     [MANAGER_CERTIFICATE] = {answer_certificate, 0, USER_CONTROL},
 };
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -105,11 +106,24 @@ static bool add_parts(const Part *parts, GError **error)
     return true;
 }
 
+/* With systemd-resolved or NetworkManager, /etc/resolv.conf is a link to a file that they replace. */
+static bool add_name_servers(GError **error)
+{
+    g_autofree char *file = realpath("/etc/resolv.conf", NULL);
+    g_autofree char *folder = g_path_get_dirname(file ? file : "");
+    if (!g_str_has_prefix(folder, "/run/") && !g_str_has_prefix(folder, "/mnt/"))
+        return true;
+    g_autofree char *target = g_strconcat(STAGE, folder, NULL);
+    if (g_mkdir_with_parents(target, 0755) < 0)
+        return fail_errno(error, "cannot make %s", folder);
+    return bind_mount(folder, target, 0, READ_ONLY, error);
+}
+
 static bool assemble_parts(const void *parts, GError **error)
 {
     if (mount("space", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0)
         return fail_errno(error, "cannot mount a tmpfs");
-    if (!add_parts(library_parts, error) || !add_parts(parts, error))
+    if (!add_parts(library_parts, error) || !add_parts(parts, error) || (parts == service_parts && !add_name_servers(error)))
         return false;
     if (mount(NULL, STAGE, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
         return fail_errno(error, "cannot make the root read-only");

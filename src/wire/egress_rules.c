@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 
-#define DEFAULT_RULE "default"
 /* Each proxy on a request's way may decode its path once more. */
 #define MAX_DECODINGS 3
 
@@ -204,7 +203,7 @@ static Verdict by_rule(const EgressRule *rule, HostMatch match)
 
 static Verdict by_default(const EgressPolicy *policy)
 {
-    return (Verdict){!policy->deny_by_default, .rule = DEFAULT_RULE};
+    return (Verdict){!policy->deny_by_default, .rule = EGRESS_DEFAULT_RULE};
 }
 
 Verdict egress_judge_name(const EgressPolicy *policy, const char *name)

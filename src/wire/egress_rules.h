@@ -4,6 +4,8 @@
 #include "base/host.h"
 #include "wire/egress.h"
 
+#define EGRESS_DEFAULT_RULE "default"
+
 /* The error names the entry, and the caller adds which rule it is. */
 bool egress_rule_check(const EgressRule *rule, GError **error);
 

@@ -67,6 +67,8 @@ typedef enum {
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
     GATEWAY_ASSIGN = 64, /* GatewayAssignment; a gateway serves one execution for life */
     GATEWAY_UPLINK,      /* a tunnel for uplink.h */
+    GATEWAY_CONFIGURE, /* GatewayConfiguration; replies once that holds */
+    GATEWAY_FLUSH, /* replies once its audit entries have gone up */
 } NodeOp;
 
 typedef enum {
@@ -207,9 +209,15 @@ typedef struct {
     Bytes public_key;
 } GatewayAssignment;
 
+typedef struct {
+    Bytes settings; /* an EgressSettings */
+    bool has_policy; /* else a gateway that has none asks UPLINK_POLICY */
+    Bytes policy;
+} GatewayConfiguration;
+
 extern const Schema node_request_schema, node_start_schema, node_outcome_schema, node_save_schema,
     node_delete_schema, snapshot_info_schema, node_info_schema, node_template_schema,
-    node_sandbox_schema, node_pool_schema, gateway_assignment_schema;
+    node_sandbox_schema, node_pool_schema, gateway_assignment_schema, gateway_configuration_schema;
 
 /* The access that a NODE_RELAY needs. Fails with STATUS_DENY for what is never relayed. */
 bool node_relay_access(const NodeRequest *request, Access *access, GError **error);
