@@ -116,7 +116,9 @@ static bool load_filter(uint32_t otherwise, const Rule *rules, size_t count, GEr
     scmp_filter_ctx filter = seccomp_init(otherwise);
     int result = filter ? 0 : -ENOMEM;
     for (const Rule *rule = rules; result == 0 && rule < rules + count; rule++)
-        result = seccomp_rule_add_array(filter, rule->action, rule->call, !!rule->conditions[0].op + !!rule->conditions[1].op, rule->conditions);
+        result = seccomp_rule_add_array(filter, rule->action, rule->call,
+                                        !!rule->conditions[0].op + !!rule->conditions[1].op,
+                                        rule->conditions);
     if (result == 0)
         result = seccomp_load(filter);
     seccomp_release(filter);
@@ -161,6 +163,7 @@ bool confine_to_descriptors(GError **error)
 bool confine_to_network(GError **error)
 {
     Rule rules[G_N_ELEMENTS(descriptor_rules) + G_N_ELEMENTS(network_rules)];
-    memcpy(mempcpy(rules, descriptor_rules, sizeof descriptor_rules), network_rules, sizeof network_rules);
+    memcpy(mempcpy(rules, descriptor_rules, sizeof descriptor_rules), network_rules,
+           sizeof network_rules);
     return confine(rules, G_N_ELEMENTS(rules), error);
 }

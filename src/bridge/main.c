@@ -59,12 +59,14 @@ static void on_gateway_connected(int fd, void *unused)
 {
     static const LinkHandler handler = {relay_dial, forget_link};
     struct ucred peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 || peer.uid != 0) {
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+        peer.uid != 0) {
         close(fd);
         return;
     }
     link_free(gateway);
-    gateway = link_new(socket_transport_new(fd), CHANNEL_CALLEE, GUEST_MAX_STREAMS, &handler, &gateway);
+    gateway =
+        link_new(socket_transport_new(fd), CHANNEL_CALLEE, GUEST_MAX_STREAMS, &handler, &gateway);
 }
 
 /* Dropping the node makes it verify the new session before any request goes through. */

@@ -47,7 +47,7 @@ typedef struct {
 
     Lookup *lookup;
     Dial *dial;
-    Destination early; /* of the early dial, which was audited */
+    Destination early;   /* of the early dial, which was audited */
     Transport *upstream; /* dialled early, and silent so far */
     PolicyWatcher watcher;
 } Connection;
@@ -223,8 +223,9 @@ static void resolve_and_judge(Connection *self)
     const Destination *destination = &self->permit.destination;
     Verdict verdict = egress_judge_connection(policy, destination, self->permit.protocol);
     bool stand_in = names_is_stand_in(destination->address);
-    bool counts = verdict.by_name ||
-                  (self->permit.tls && egress_intercepts(policy, destination->host, destination->port));
+    bool counts =
+        verdict.by_name ||
+        (self->permit.tls && egress_intercepts(policy, destination->host, destination->port));
     if (!*destination->host || !(stand_in || (verdict.allow && counts))) {
         judge(self);
         return;
@@ -253,8 +254,8 @@ static void on_guest_spoke(Connection *self)
     const Sniffed *sniffed = &self->sniffed;
     stop_waiting(self);
     bool tls = sniffed->kind == SNIFFED_TLS;
-    self->permit =
-        (Permit){self->dialled, tls || sniffed->kind == SNIFFED_HTTP ? EGRESS_HTTP : EGRESS_TCP, tls};
+    self->permit = (Permit){self->dialled,
+                            tls || sniffed->kind == SNIFFED_HTTP ? EGRESS_HTTP : EGRESS_TCP, tls};
     Destination *destination = &self->permit.destination;
     if (sniffed->unreadable) {
         /* It goes by its address alone, unless that could get around a rule with a name. */

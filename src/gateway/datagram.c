@@ -124,8 +124,13 @@ static Session *session_new(const Ends *ends)
         return NULL;
 
     Session *session = g_new(Session, 1);
-    *session = (Session){key_of(ends), *ends, permit, g_steal_fd(&fd), .idle = timer_new(session_free, session),
-                         .watcher = {on_policy_changed, session}, .use = {session}};
+    *session = (Session){key_of(ends),
+                         *ends,
+                         permit,
+                         g_steal_fd(&fd),
+                         .idle = timer_new(session_free, session),
+                         .watcher = {on_policy_changed, session},
+                         .use = {session}};
     session->watch = watch_new(session->fd, UV_READABLE, on_reply, session);
     g_hash_table_insert(sessions, &session->key, session);
     g_queue_push_tail_link(&by_last_use, &session->use);
@@ -148,8 +153,8 @@ static void on_guest_datagrams(int events, void *data)
     for (int i = 0; i < DATAGRAMS_A_TURN; i++) {
         struct sockaddr_in guest;
         _Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(struct sockaddr_in))];
-        struct msghdr message = {&guest, sizeof guest, &(struct iovec){memory, sizeof memory}, 1,
-                                 control, sizeof control};
+        struct msghdr message = {&guest, sizeof guest, &(struct iovec){memory, sizeof memory},
+                                 1,      control,      sizeof control};
         ssize_t size = recvmsg(GPOINTER_TO_INT(data), &message, 0);
         if (size < 0 || !CMSG_FIRSTHDR(&message))
             return;

@@ -268,9 +268,15 @@ static void start(void *data)
 Dial *dial_start(const Destination *destination, EgressProtocol protocol, Dialed dialed, void *data)
 {
     Dial *dial = g_new(Dial, 1);
-    *dial = (Dial){*destination, protocol, dialed, data, .first = *destination,
-                   .addresses = {{destination->address}, 1}, .fd = -1,
-                   .timer = timer_new(on_timeout, dial), .start = {start, dial}};
+    *dial = (Dial){*destination,
+                   protocol,
+                   dialed,
+                   data,
+                   .first = *destination,
+                   .addresses = {{destination->address}, 1},
+                   .fd = -1,
+                   .timer = timer_new(on_timeout, dial),
+                   .start = {start, dial}};
     deferred_schedule(&dial->start);
     return dial;
 }

@@ -88,7 +88,12 @@ void dns_reply_add_address(Buffer *reply, Ip address, uint32_t ttl)
         uint32_t ttl;
         uint16_t size;
         struct in_addr address;
-    } record = {htons(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ), htons(ns_t_a), htons(ns_c_in), htonl(ttl), htons(NS_INADDRSZ), ip_v4(address)};
+    } record = {htons(NS_CMPRSFLGS << 8 | NS_HFIXEDSZ),
+                htons(ns_t_a),
+                htons(ns_c_in),
+                htonl(ttl),
+                htons(NS_INADDRSZ),
+                ip_v4(address)};
     buffer_append(reply, BYTES(&record, sizeof record));
     header_of(reply)[ANSWER_COUNT + 1]++;
 }

@@ -6,7 +6,7 @@
 typedef struct {
     char name[HOST_SIZE]; /* normalised; empty if it is no host's name */
     uint16_t type;
-    size_t max_datagram; /* that the guest takes in reply */
+    size_t max_datagram;         /* that the guest takes in reply */
     uint8_t start[12 + 255 + 4]; /* the header and the question, as they came */
     size_t start_size;
 } DnsQuery;

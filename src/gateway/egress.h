@@ -1,4 +1,5 @@
-/* The guest's way out. Until the first policy has come, what the guest sends waits in the kernel. */
+/* The guest's way out. Until the first policy has come, what the guest sends waits in the kernel.
+ */
 #pragma once
 
 #include "wire/link.h"

@@ -153,13 +153,14 @@ Transport *flow_new(int fd, const Permit *permit)
         .transport.ops = &ops,
         .inner = socket_transport_new(fd),
         .fd = fd,
-        .permit = permit ? *permit : (Permit){0},
         .watcher = {on_policy_changed, self},
         .permitted_for_good = !permit,
         .releases = {[FROM_GUEST] = timer_new(release_reading, self),
                      [TO_GUEST] = timer_new(release_writing, self)},
         .revocation = {report_revocation, self},
     };
+    if (permit)
+        self->permit = *permit;
     transport_start(self->inner, &handler, self);
     policy_watch(&self->watcher);
     return &self->transport;

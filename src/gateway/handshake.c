@@ -16,9 +16,9 @@
 #define SOCKS_IPV6 4
 #define SOCKS_REPLY_START 5 /* up to the first byte of its address */
 
-#define PUT(handshake, ...)                                       \
-    buffer_append(&(handshake)->output, BYTES(((uint8_t[]){__VA_ARGS__}), \
-                                              sizeof((uint8_t[]){__VA_ARGS__})))
+#define PUT(handshake, ...)             \
+    buffer_append(&(handshake)->output, \
+                  BYTES(((uint8_t[]){__VA_ARGS__}), sizeof((uint8_t[]){__VA_ARGS__})))
 
 static bool await(Handshake *handshake, size_t size, bool (*step)(Handshake *, GError **))
 {
@@ -46,7 +46,8 @@ static bool read_http_head(Handshake *handshake, GError **error)
     g_autofree char *status = g_strndup((const char *)head.data, strlen("HTTP/1.1 200"));
     if (!g_pattern_match_simple("HTTP/1.? 2??", status))
         return fail(error, STATUS_UNAVAILABLE, "the proxy answers %s",
-                    g_str_has_prefix(status, "HTTP/1.") ? status : "with something other than HTTP");
+                    g_str_has_prefix(status, "HTTP/1.") ? status
+                                                        : "with something other than HTTP");
     return finish(handshake, error);
 }
 

@@ -206,7 +206,12 @@ static Addresses find_without_asking(const char *host, LookupFlags flags)
 Lookup *names_look_up(const char *host, LookupFlags flags, LookedUp looked_up, void *data)
 {
     Lookup *lookup = g_new(Lookup, 1);
-    *lookup = (Lookup){"", flags, looked_up, data, ns_t_a, .found = find_without_asking(host, flags),
+    *lookup = (Lookup){"",
+                       flags,
+                       looked_up,
+                       data,
+                       ns_t_a,
+                       .found = find_without_asking(host, flags),
                        .at_once = {finish_found, lookup}};
     g_strlcpy(lookup->name, host, sizeof lookup->name);
     if (lookup->found.count > 0)

@@ -33,7 +33,8 @@ static void send_packet(const Ends *ends, uint8_t protocol, Bytes contents)
 
     for (size_t offset = 0; offset < contents.size; offset += MAX_FRAGMENT) {
         size_t size = MIN(contents.size - offset, MAX_FRAGMENT);
-        header.frag_off = htons(offset / FRAGMENT_UNIT | (offset + size < contents.size ? IP_MF : 0));
+        header.frag_off =
+            htons(offset / FRAGMENT_UNIT | (offset + size < contents.size ? IP_MF : 0));
         struct iovec parts[] = {{&header, sizeof header}, {(void *)(contents.data + offset), size}};
         struct msghdr message = {&guest, sizeof guest, parts, G_N_ELEMENTS(parts)};
         if (sendmsg(GATEWAY_FD_PACKETS, &message, MSG_DONTWAIT) < 0)

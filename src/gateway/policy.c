@@ -106,13 +106,16 @@ bool policy_reaches(const Destination *destination)
 Verdict policy_judge(const Destination *destination, EgressProtocol protocol)
 {
     Verdict verdict = egress_judge_connection(&policy, destination, protocol);
-    return verdict.allow && !policy_reaches(destination) ? (Verdict){.rule = RULE_PRIVATE} : verdict;
+    return verdict.allow && !policy_reaches(destination) ? (Verdict){.rule = RULE_PRIVATE}
+                                                         : verdict;
 }
 
 bool policy_uses_operators_proxy(const Destination *destination)
 {
     /* A name that the guest merely claims must not take it past the proxy. */
-    return *settings.proxy && !proxy_is_bypassed(settings.no_proxy, names_vouch(destination) ? destination->host : "", destination->address);
+    return *settings.proxy &&
+           !proxy_is_bypassed(settings.no_proxy, names_vouch(destination) ? destination->host : "",
+                              destination->address);
 }
 
 bool policy_uses_proxy(const Destination *destination)

@@ -1,4 +1,5 @@
-/* Bounds-checked reading of big-endian protocols. Past the end all is empty, and `failed` is set. */
+/* Bounds-checked reading of big-endian protocols. Past the end all is empty, and `failed` is set.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* Questions to the operator's name servers. Only what is built here leaves, never a guest's bytes. */
+/* Questions to the operator's name servers. Only what is built here leaves, never a guest's bytes.
+ */
 #pragma once
 
 #include "base/buffer.h"

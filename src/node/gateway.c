@@ -59,13 +59,15 @@ static void on_assigned(void *data)
 
 static bool ask(Vm *vm, NodeOp op, const Schema *schema, const void *request, GError **error)
 {
-    return link_call(&vm->connections[JAIL_GATEWAY].link, &(LinkCall){op, schema, request, TIMEOUT_MS}, NULL, error);
+    return link_call(&vm->connections[JAIL_GATEWAY].link,
+                     &(LinkCall){op, schema, request, TIMEOUT_MS}, NULL, error);
 }
 
 static bool introduce(Vm *vm, const Execution *execution, GError **error)
 {
     GatewayAssignment assignment = {*execution, BYTES(node.capability_key, CAPABILITY_KEY_SIZE)};
-    if (!guest_connect_member(vm, JAIL_GATEWAY, error) || !ask(vm, GATEWAY_ASSIGN, &gateway_assignment_schema, &assignment, error))
+    if (!guest_connect_member(vm, JAIL_GATEWAY, error) ||
+        !ask(vm, GATEWAY_ASSIGN, &gateway_assignment_schema, &assignment, error))
         return false;
     vm->served = *execution;
     loop_post(on_assigned, vm);
@@ -78,8 +80,10 @@ static bool assign(Vm *vm, const Execution *execution, const Bytes *policy, GErr
     if (connected && !policy)
         return true;
     auto_buffer Buffer settings = {0};
-    GatewayConfiguration configuration = {encode_settings(&settings), policy != NULL, policy ? *policy : NO_BYTES};
-    return (connected || introduce(vm, execution, error)) && ask(vm, GATEWAY_CONFIGURE, &gateway_configuration_schema, &configuration, error);
+    GatewayConfiguration configuration = {encode_settings(&settings), policy != NULL,
+                                          policy ? *policy : NO_BYTES};
+    return (connected || introduce(vm, execution, error)) &&
+           ask(vm, GATEWAY_CONFIGURE, &gateway_configuration_schema, &configuration, error);
 }
 
 bool gateway_assign(Vm *vm, const Execution *execution, const Bytes *policy, GError **error)

@@ -86,7 +86,9 @@ static void attend(void *data)
     const Execution *execution = &sandbox.record.execution;
     bool has_policy = visit->policy && execution_equal(&visit->execution, execution);
     Bytes policy = has_policy ? bytes_of_gbytes(visit->policy) : NO_BYTES;
-    bool too_soon = !vm_has_gateway(sandbox.vm) && g_get_monotonic_time() - sandbox.vm->gateway_replaced_us < GATEWAY_REST_MS * G_TIME_SPAN_MILLISECOND;
+    bool too_soon =
+        !vm_has_gateway(sandbox.vm) && g_get_monotonic_time() - sandbox.vm->gateway_replaced_us <
+                                           GATEWAY_REST_MS * G_TIME_SPAN_MILLISECOND;
     if (too_soon || !gateway_assign(sandbox.vm, execution, has_policy ? &policy : NULL, NULL))
         loop_post(visit_later, visit_new(id));
 }
@@ -113,7 +115,8 @@ void sandbox_watch(const Sandbox *sandbox, const Bytes *policy)
 {
     registry_put(sandbox);
     vm_watch(sandbox->vm, sandbox->record.execution.sandbox, on_member_ended);
-    Visit visit = {sandbox->record.execution, policy ? g_bytes_new(policy->data, policy->size) : NULL};
+    Visit visit = {sandbox->record.execution,
+                   policy ? g_bytes_new(policy->data, policy->size) : NULL};
     visit_now(g_memdup2(&visit, sizeof visit));
 }
 
@@ -180,7 +183,9 @@ bool sandbox_configure(const Execution *execution, const NodeStart *start, GErro
         return true;
     sandbox.record.schedule = start->schedule;
     /* The policy first, so that a full disk does not keep it from holding. */
-    return (!sandbox.vm || !vm_alive(sandbox.vm) || gateway_assign(sandbox.vm, &sandbox.record.execution, &start->egress, error)) && registry_update(&sandbox, error);
+    return (!sandbox.vm || !vm_alive(sandbox.vm) ||
+            gateway_assign(sandbox.vm, &sandbox.record.execution, &start->egress, error)) &&
+           registry_update(&sandbox, error);
 }
 
 /* Whoever holds the lock may be waiting for a guest that never answers. */

@@ -192,7 +192,10 @@ static bool bring_up(Start *job, GError **error)
                        : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
                                           : recover(job, error);
     if (!vm || !guest_activate(vm, &job->record.execution, start, error) ||
-        (job->outcome->booted && (!gateway_assign(vm, &job->record.execution, &start->egress, error) || !restart_services(job, vm, error))) || !install(job, vm, error))
+        (job->outcome->booted &&
+         (!gateway_assign(vm, &job->record.execution, &start->egress, error) ||
+          !restart_services(job, vm, error))) ||
+        !install(job, vm, error))
         return false;
     sandbox_watch(&(Sandbox){job->record, g_steal_pointer(&vm)}, &start->egress);
     return true;
@@ -272,7 +275,8 @@ bool start_resume(const Execution *execution, const NodeStart *start, GError **e
     Sandbox resumed = sandbox;
     resumed.record.paused = false;
     resumed.record.schedule = start->schedule;
-    if (gateway_assign(sandbox.vm, execution, &start->egress, &fault) && vmm_thaw(sandbox.vm->vmm, &fault) && guest_connect(sandbox.vm, execution, &fault) &&
+    if (gateway_assign(sandbox.vm, execution, &start->egress, &fault) &&
+        vmm_thaw(sandbox.vm->vmm, &fault) && guest_connect(sandbox.vm, execution, &fault) &&
         guest_activate(sandbox.vm, execution, start, &fault) &&
         registry_persist(&resumed.record, &fault)) {
         registry_put(&resumed);

@@ -207,7 +207,9 @@ static void start_watching(void *data)
     Vm *vm = data;
     for (int member = 0; member < JAIL_MEMBER_COUNT; member++)
         if (!vm->watches[member] && vm->pidfds[member] >= 0)
-            vm->watches[member] = watch_new(vm->pidfds[member], UV_READABLE, member == JAIL_GATEWAY ? on_gateway_exit : on_member_exit, vm);
+            vm->watches[member] =
+                watch_new(vm->pidfds[member], UV_READABLE,
+                          member == JAIL_GATEWAY ? on_gateway_exit : on_member_exit, vm);
 }
 
 bool vm_replace_gateway(Vm *vm, GError **error)
@@ -258,7 +260,8 @@ void vm_interrupt(const char *jail)
 static void prepare_to_kill(Vm *vm)
 {
     if (*vm->served.sandbox)
-        link_call(&vm->connections[JAIL_GATEWAY].link, &(LinkCall){GATEWAY_FLUSH, .timeout_ms = FLUSH_TIMEOUT_MS}, NULL, NULL);
+        link_call(&vm->connections[JAIL_GATEWAY].link,
+                  &(LinkCall){GATEWAY_FLUSH, .timeout_ms = FLUSH_TIMEOUT_MS}, NULL, NULL);
     loop_call(leave_loop, vm);
     /* A VMM that ended by itself has left its reason with the bridge, which logs it and exits. */
     if (vmm_has_ended(vm->vmm) || has_exited(vm, JAIL_VMM, 0))

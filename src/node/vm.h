@@ -43,7 +43,7 @@ typedef struct {
     char *checkpoint;
     uint64_t *page_hashes;
 
-    Execution served; /* by its gateway, once that is assigned */
+    Execution served;            /* by its gateway, once that is assigned */
     int64_t gateway_replaced_us; /* monotonic */
 
     /* The loop's. */

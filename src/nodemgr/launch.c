@@ -64,8 +64,9 @@ static bool make_descriptors(int made[MADE_COUNT], GError **error)
     if ((made[TAP] = network_enter_new(error)) < 0)
         return false;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, &made[CHANNEL_AT_VMM]) < 0 ||
-        (made[GATEWAYS_AT_BRIDGE] = open_bridge_socket()) < 0 || bind(made[GATEWAYS_AT_BRIDGE], BRIDGE_ADDRESS) < 0 || listen(made[GATEWAYS_AT_BRIDGE], 1) < 0 ||
-        pipe2(&made[CONSOLE_AT_BRIDGE], O_CLOEXEC) < 0)
+        (made[GATEWAYS_AT_BRIDGE] = open_bridge_socket()) < 0 ||
+        bind(made[GATEWAYS_AT_BRIDGE], BRIDGE_ADDRESS) < 0 ||
+        listen(made[GATEWAYS_AT_BRIDGE], 1) < 0 || pipe2(&made[CONSOLE_AT_BRIDGE], O_CLOEXEC) < 0)
         return fail_errno(error, "cannot connect the jail's members");
     return !use_kvm || (made[KVM] = file_open(AT_FDCWD, "/dev/kvm", O_RDWR, error)) >= 0;
 }
@@ -146,8 +147,10 @@ static bool connect_gateway(FdList *fds, GError **error)
 /* In the host's network, which the gateway keeps. */
 static bool start_gateway(Launch *launch, int listener, GError **error)
 {
-    Spawn spawn = describe_helper("space-gateway", GATEWAY_FD_LISTENER, listener, GATEWAY_FD_AUTHORITIES);
-    memcpy(spawn.fds + GATEWAY_FD_BRIDGE, launch->of_gateway.fds, launch->of_gateway.count * sizeof(int));
+    Spawn spawn =
+        describe_helper("space-gateway", GATEWAY_FD_LISTENER, listener, GATEWAY_FD_AUTHORITIES);
+    memcpy(spawn.fds + GATEWAY_FD_BRIDGE, launch->of_gateway.fds,
+           launch->of_gateway.count * sizeof(int));
     auto_fd int authorities = file_open(AT_FDCWD, UPSTREAM_AUTHORITIES_FILE, O_RDONLY, error);
     spawn.fds[GATEWAY_FD_AUTHORITIES] = authorities;
     return authorities >= 0 && start_member(launch, JAIL_GATEWAY, &spawn, error);
@@ -179,9 +182,11 @@ bool launch_jail(Jail *jail, const ManagerRequest *request, const FdList *given,
 
     /* The VMM takes longest to start, so it goes first, and the rest happens meanwhile. */
     bool started = make_descriptors(launch.made, error) && start_vmm(&launch, error) &&
-                   start_bridge(&launch, error) && network_configure(error) && connect_gateway(&launch.of_gateway, error);
+                   start_bridge(&launch, error) && network_configure(error) &&
+                   connect_gateway(&launch.of_gateway, error);
     network_return();
-    if (!started || !start_gateway(&launch, given->fds[LAUNCH_FD_GATEWAY_SOCKET], error) || !spawn_wait(&launch.batch, error)) {
+    if (!started || !start_gateway(&launch, given->fds[LAUNCH_FD_GATEWAY_SOCKET], error) ||
+        !spawn_wait(&launch.batch, error)) {
         kill_children(jail);
         return false;
     }
@@ -196,7 +201,8 @@ bool launch_gateway(Jail *jail, int listener, GError **error)
     Member *gateway = &jail->members[JAIL_GATEWAY];
     member_kill(gateway);
     gateway->pid = 0;
-    if (!spawn_batch_open(&launch.batch, error) || !member_enter_network(&jail->members[JAIL_BRIDGE], error))
+    if (!spawn_batch_open(&launch.batch, error) ||
+        !member_enter_network(&jail->members[JAIL_BRIDGE], error))
         return false;
 
     bool connected = connect_gateway(&launch.of_gateway, error);

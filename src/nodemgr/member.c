@@ -71,7 +71,8 @@ bool member_enter_network(const Member *member, GError **error)
 {
     auto_fd int folder = open_member(member, error);
     auto_fd int network = folder < 0 ? -1 : file_open(folder, "ns/net", O_RDONLY, error);
-    return network >= 0 && (setns(network, CLONE_NEWNET) == 0 || fail_errno(error, "cannot enter the jail's network"));
+    return network >= 0 && (setns(network, CLONE_NEWNET) == 0 ||
+                            fail_errno(error, "cannot enter the jail's network"));
 }
 
 static bool read_start_ticks(int folder, uint64_t *ticks, GError **error)

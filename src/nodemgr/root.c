@@ -106,7 +106,8 @@ static bool add_parts(const Part *parts, GError **error)
     return true;
 }
 
-/* With systemd-resolved or NetworkManager, /etc/resolv.conf is a link to a file that they replace. */
+/* With systemd-resolved or NetworkManager, /etc/resolv.conf is a link to a file that they replace.
+ */
 static bool add_name_servers(GError **error)
 {
     g_autofree char *file = realpath("/etc/resolv.conf", NULL);
@@ -123,7 +124,8 @@ static bool assemble_parts(const void *parts, GError **error)
 {
     if (mount("space", STAGE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0)
         return fail_errno(error, "cannot mount a tmpfs");
-    if (!add_parts(library_parts, error) || !add_parts(parts, error) || (parts == service_parts && !add_name_servers(error)))
+    if (!add_parts(library_parts, error) || !add_parts(parts, error) ||
+        (parts == service_parts && !add_name_servers(error)))
         return false;
     if (mount(NULL, STAGE, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0)
         return fail_errno(error, "cannot make the root read-only");

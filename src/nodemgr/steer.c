@@ -61,9 +61,9 @@ static int load_program(int sockets)
         SET(BPF_REG_0, SK_PASS),
         RETURN,
     };
-    return BPF(BPF_PROG_LOAD, .prog_type = BPF_PROG_TYPE_SK_LOOKUP, .insn_cnt = G_N_ELEMENTS(program),
-               .insns = (uintptr_t)program, .license = (uintptr_t) "Apache-2.0",
-               .expected_attach_type = BPF_SK_LOOKUP);
+    return BPF(BPF_PROG_LOAD, .prog_type = BPF_PROG_TYPE_SK_LOOKUP,
+               .insn_cnt = G_N_ELEMENTS(program), .insns = (uintptr_t)program,
+               .license = (uintptr_t) "Apache-2.0", .expected_attach_type = BPF_SK_LOOKUP);
 }
 
 static bool add_socket(int sockets, uint32_t protocol, uint64_t fd)

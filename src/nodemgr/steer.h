@@ -7,5 +7,6 @@
 
 #include "base/fd.h"
 
-/* In a jail's network: adds GATEWAY_FD_TCP, _UDP, _PACKETS and _STEERING to `fds`, in this order. */
+/* In a jail's network: adds GATEWAY_FD_TCP, _UDP, _PACKETS and _STEERING to `fds`, in this order.
+ */
 bool steer_open(FdList *fds, GError **error);

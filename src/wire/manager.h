@@ -14,11 +14,12 @@
 typedef enum {
     /* The node's. */
     MANAGER_LAUNCH = 1, /* sends LAUNCH_FD_*; gets JailFacts and a pidfd for each JailMember */
-    MANAGER_INSPECT,    /* gets the same, read afresh, with no gateway if that has gone; fails for the others */
-    MANAGER_MEMORY,     /* gets MEMORY_FD_* of the VMM */
-    MANAGER_PRIORITY,   /* applies limits.background */
-    MANAGER_DESTROY,    /* kills the jail, and removes it once empty; no error if there is none */
-    MANAGER_GATEWAY, /* sends a bound socket; replaces the gateway; gets as MANAGER_INSPECT */
+    MANAGER_INSPECT,  /* gets the same, read afresh, with no gateway if that has gone; fails for the
+                         others */
+    MANAGER_MEMORY,   /* gets MEMORY_FD_* of the VMM */
+    MANAGER_PRIORITY, /* applies limits.background */
+    MANAGER_DESTROY,  /* kills the jail, and removes it once empty; no error if there is none */
+    MANAGER_GATEWAY,  /* sends a bound socket; replaces the gateway; gets as MANAGER_INSPECT */
     /* The control plane's. */
     MANAGER_CERTIFICATE, /* gets the operator's certificate and key files, opened afresh */
 } ManagerOp;
@@ -61,10 +62,10 @@ enum {
     GATEWAY_FD_LISTENER = 3,
     GATEWAY_FD_BRIDGE,
     /* These four are of the jail's network. */
-    GATEWAY_FD_TCP, /* listens for every address and port */
-    GATEWAY_FD_UDP, /* the same, with IP_RECVORIGDSTADDR */
-    GATEWAY_FD_PACKETS, /* raw, for sending */
-    GATEWAY_FD_STEERING, /* while this is open, the guest's traffic leads to the first two */
+    GATEWAY_FD_TCP,         /* listens for every address and port */
+    GATEWAY_FD_UDP,         /* the same, with IP_RECVORIGDSTADDR */
+    GATEWAY_FD_PACKETS,     /* raw, for sending */
+    GATEWAY_FD_STEERING,    /* while this is open, the guest's traffic leads to the first two */
     GATEWAY_FD_AUTHORITIES, /* UPSTREAM_AUTHORITIES_FILE */
 };
 

@@ -50,7 +50,9 @@ TemplateKind template_kind(const char *id)
     return g_str_has_prefix(id, BASE_TEMPLATE) ? TEMPLATE_BASE : TEMPLATE_BLANK;
 }
 
-DEFINE_SCHEMA(gateway_configuration_schema, GatewayConfiguration, FIELD(GatewayConfiguration, settings), FIELD(GatewayConfiguration, has_policy), FIELD(GatewayConfiguration, policy));
+DEFINE_SCHEMA(gateway_configuration_schema, GatewayConfiguration,
+              FIELD(GatewayConfiguration, settings), FIELD(GatewayConfiguration, has_policy),
+              FIELD(GatewayConfiguration, policy));
 
 bool node_relay_access(const NodeRequest *request, Access *access, GError **error)
 {

@@ -67,8 +67,8 @@ typedef enum {
     /* The node's to a gateway, which also takes NODE_RELAY for GUEST_DIAL. */
     GATEWAY_ASSIGN = 64, /* GatewayAssignment; a gateway serves one execution for life */
     GATEWAY_UPLINK,      /* a tunnel for uplink.h */
-    GATEWAY_CONFIGURE, /* GatewayConfiguration; replies once that holds */
-    GATEWAY_FLUSH, /* replies once its audit entries have gone up */
+    GATEWAY_CONFIGURE,   /* GatewayConfiguration; replies once that holds */
+    GATEWAY_FLUSH,       /* replies once its audit entries have gone up */
 } NodeOp;
 
 typedef enum {
@@ -210,7 +210,7 @@ typedef struct {
 } GatewayAssignment;
 
 typedef struct {
-    Bytes settings; /* an EgressSettings */
+    Bytes settings;  /* an EgressSettings */
     bool has_policy; /* else a gateway that has none asks UPLINK_POLICY */
     Bytes policy;
 } GatewayConfiguration;

@@ -95,7 +95,7 @@ test("no API key or token gets into a guest's memory", async (t) => {
   assert.deepEqual(findInMemory(jailOf(shared, sandbox).vmm, size, texts), [harmless])
 })
 
-sandboxTest('a guest reaches nothing, and is refused rather than ignored', async (sandbox, t) => {
+sandboxTest('a guest reaches nothing private, and is refused rather than ignored', async (sandbox, t) => {
   // The tests' own network namespace stands in for the host's network.
   const address = '10.213.0.1'
   execFileSync('ip', ['address', 'add', address, 'dev', 'lo'])
@@ -111,7 +111,7 @@ sandboxTest('a guest reaches nothing, and is refused rather than ignored', async
     'reach.py',
     `import socket
 gateway = open('/etc/resolv.conf').read().split()[1]
-for target in (gateway, 53), (gateway, ${port}), ('${address}', ${port}):
+for target in (gateway, ${port}), ('${address}', ${port}):
     for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
         with socket.socket(type=kind) as peer:
             peer.settimeout(30)
@@ -123,7 +123,7 @@ for target in (gateway, 53), (gateway, ${port}), ('${address}', ${port}):
                 print(type(error).__name__)`,
   )
   const outcomes = (await sh(sandbox, 'python3 reach.py')).split('\n')
-  assert.deepEqual(outcomes, Array(6).fill('ConnectionRefusedError'))
+  assert.deepEqual(outcomes, Array(2).fill(['ConnectionResetError', 'ConnectionRefusedError']).flat())
   assert.equal(arrivals, 0)
 })
 
@@ -146,7 +146,7 @@ test("the jail's properties, as /proc shows them", async (t) => {
     })
 
     await t.test(`the ${role} sees nothing of the host, and can write no path`, () => {
-      for (const kind of NAMESPACES)
+      for (const kind of NAMESPACES.filter((one) => role !== 'gateway' || one !== 'net'))
         assertDistinct(
           [member, other[role], host].map((one) => one.namespace(kind)),
           'namespaces',
@@ -168,7 +168,8 @@ test("the jail's properties, as /proc shows them", async (t) => {
         const given =
           role === 'vmm'
             ? own.test(target) || (mode === O_RDONLY && /memory/.test(target))
-            : target === shared.logFile && mode === (O_WRONLY | O_APPEND)
+            : (target === shared.logFile && mode === (O_WRONLY | O_APPEND)) ||
+              (role === 'gateway' && mode === O_RDONLY && target.endsWith('-authorities.pem'))
         assert(given || harmless.test(target), `it holds ${target}`)
       }
     })
@@ -183,12 +184,12 @@ test("the jail's properties, as /proc shows them", async (t) => {
   })
 
   await t.test('the network has no way out', () => {
-    const cards = jail.gateway.read('net/dev').match(/\w+(?=:)/g)
+    const cards = jail.vmm.read('net/dev').match(/\w+(?=:)/g)
     assert.deepEqual(cards.sort(), ['guest', 'lo'])
-    const routes = jail.gateway.read('net/route').split('\n').slice(1)
+    const routes = jail.vmm.read('net/route').split('\n').slice(1)
     for (const route of routes) assert.equal(route.split('\t')[2], '00000000', 'a next hop')
-    for (const member of [jail.vmm, jail.bridge])
-      assert.equal(member.namespace('net'), jail.gateway.namespace('net'))
+    assert.equal(jail.bridge.namespace('net'), jail.vmm.namespace('net'))
+    assert.equal(jail.gateway.namespace('net'), host.namespace('net'), 'it dials for the guest')
   })
 
   await t.test('cgroups limit CPU, memory and tasks', async () => {
