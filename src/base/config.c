@@ -76,6 +76,13 @@ static const Setting settings[] = {
      "HOST[:PORT] that Docker Hub's images, and those with no registry's name, come from."},
     {"images", TEXT(plain_http_registries), "", "HOST[:PORT] of each registry that has no TLS."},
 
+    {"credentials", TEXT(back_end), "database", "Where new values are kept: database or vault."},
+    {"credentials", TEXT(vault_address), "", "URL of HashiCorp Vault or OpenBao."},
+    {"credentials", TEXT(vault_token_file), "", "A file with the token for it."},
+    {"credentials", TEXT(vault_namespace), "", "Its namespace, if it has them."},
+    {"credentials", TEXT(vault_mount), "secret", "Where its key-value engine, version 2, is."},
+    {"credentials", TEXT(vault_prefix), "space", "The folder there that Space may write."},
+
     {"audit", NUMBER(retention_days, 1, 36500), "90", "How long an entry is kept."},
     {"audit", NUMBER(entries_per_sandbox, 10, 100000000), "20000",
      "About this many of each type and outcome are kept for a sandbox."},
@@ -149,6 +156,20 @@ static bool check_registries(const Config *config, GError **error)
            fail(error, STATUS_INVALID, "plain_http_registries must list HOST[:PORT], not URLs");
 }
 
+static bool check_credentials(const Config *config, GError **error)
+{
+    bool vault = g_ascii_strcasecmp(config->back_end, "vault") == 0;
+    if (!vault && g_ascii_strcasecmp(config->back_end, "database") != 0)
+        return fail(error, STATUS_INVALID, "back_end must be database or vault, not \"%s\"",
+                    config->back_end);
+    if (!vault && !*config->vault_address)
+        return true;
+    if (!g_regex_match_simple("^https?://[^/\\s]+/?$", config->vault_address, 0, 0))
+        return fail(error, STATUS_INVALID,
+                    "vault_address must be a URL such as https://vault.example.com:8200");
+    return *config->vault_token_file || fail(error, STATUS_INVALID, "vault_token_file is not set");
+}
+
 static bool apply_text(Config *config, char *text, size_t size, GError **error)
 {
     if (!g_utf8_validate_len(text, size, NULL))
@@ -182,7 +203,8 @@ static bool apply_text(Config *config, char *text, size_t size, GError **error)
     if (!g_regex_match_simple("^[a-z0-9-]+(\\.[a-z0-9-]+)+$", config->domain, 0, 0))
         return fail(error, STATUS_INVALID, "domain must be a name such as example.com, not \"%s\"",
                     config->domain);
-    return check_network(config, error) && check_registries(config, error);
+    return check_network(config, error) && check_registries(config, error) &&
+           check_credentials(config, error);
 }
 
 Config *config_load(const char *path, GError **error)

@@ -35,6 +35,11 @@ typedef struct {
     char *default_registry;
     char *plain_http_registries;
 
+    /* [credentials] */
+    char *back_end;
+    char *vault_address, *vault_namespace, *vault_mount, *vault_prefix;
+    char *vault_token_file; /* the control plane reads VAULT_TOKEN_FILE instead */
+
     /* [audit] */
     unsigned retention_days, entries_per_sandbox, entries_per_tenant;
 } Config;

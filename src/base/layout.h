@@ -41,6 +41,7 @@
 #define TOKEN_KEY_FILE CONTROL_DIR "/token.key" /* TOKEN_KEY_SIZE random bytes */
 #define TOKEN_KEY_SIZE 32
 #define CREDENTIAL_KEY_FILE CONTROL_DIR "/credential.key" /* SECRET_SIZE random bytes */
+#define VAULT_TOKEN_FILE CONTROL_DIR "/vault.token"
 #define CONTROL_IDENTITY_FILE CONTROL_DIR "/link.pem"
 #define PUBLIC_AUTHORITY_IDENTITY_FILE CONTROL_DIR "/authority.pem"
 #define INTERCEPTION_IDENTITY_FILE CONTROL_DIR "/interception.pem"

@@ -221,6 +221,22 @@ static bool write_upstream_authorities(const Installation *installation, const C
            write_bundle(installation, PRIVATE_AUTHORITIES_FILE, UPSTREAM_AUTHORITIES_FILE, error);
 }
 
+static bool copy_vault_token(const Installation *installation, const Config *config, GError **error)
+{
+    if (!*config->vault_address) {
+        unlinkat(installation->fd, VAULT_TOKEN_FILE, 0);
+        return true;
+    }
+    auto_secret char *text = NULL;
+    if (!g_file_get_contents(config->vault_token_file, &text, NULL, error))
+        return fail_context(error, "the setting vault_token_file");
+    const char *token = g_strstrip(text + (g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0));
+    if (!g_regex_match_simple("^[!-~]+$", token, G_REGEX_RAW, 0))
+        return fail(error, STATUS_INVALID, "%s must hold a Vault token and nothing else, in UTF-8",
+                    config->vault_token_file);
+    return save_secret(installation, VAULT_TOKEN_FILE, USER_CONTROL, bytes_of_text(token), error);
+}
+
 bool keys_ensure(const Installation *installation, const Config *config, const Address *address,
                  GError **error)
 {
@@ -229,6 +245,7 @@ bool keys_ensure(const Installation *installation, const Config *config, const A
         names[G_N_ELEMENTS(names) - 2] = address->host;
     return ensure_storage_key(installation, error) && ensure_token_key(installation, error) &&
            ensure_credential_key(installation, error) &&
+           copy_vault_token(installation, config, error) &&
            ensure_capability_key(installation, error) && ensure_link(installation, error) &&
            ensure_interception_authority(installation, error) &&
            ensure_public_authority(installation, names, error) &&

@@ -18,14 +18,24 @@ typedef struct {
     HttpExchange *exchange;
     const Endpoint *endpoint;
     bool needs_key, caller_gone;
+    bool congested; /* between two pages, with no worker */
     Buffer body;
     GError *error;
 } Job;
 
-static const Endpoint *const public_api[] = {
-    e2b_list_endpoints,     e2b_observe_endpoints, e2b_sandbox_endpoints, e2b_snapshot_endpoints,
-    e2b_template_endpoints, space_endpoints,       network_endpoints,     NULL};
-static const Endpoint *const admin_api[] = {admin_endpoints, NULL};
+static const Endpoint *const public_api[] = {e2b_list_endpoints,
+                                             e2b_observe_endpoints,
+                                             e2b_sandbox_endpoints,
+                                             e2b_snapshot_endpoints,
+                                             e2b_template_endpoints,
+                                             space_endpoints,
+                                             network_endpoints,
+                                             credential_endpoints,
+                                             audit_endpoints,
+                                             e2b_secret_endpoints,
+                                             NULL};
+static const Endpoint *const admin_api[] = {admin_endpoints, credential_endpoints, audit_endpoints,
+                                            NULL};
 
 bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, int64_t maximum,
                       int64_t *value, GError **error)
@@ -43,6 +53,16 @@ bool api_query_word(const ApiCall *call, const char *name, const char *const *wo
     return json_find_word(name, query_get(call->query, name), words, value, error);
 }
 
+bool api_only_parameters(const ApiCall *call, const char *const *known, GError **error)
+{
+    const GPtrArray *parameters = call->query->parameters;
+    for (unsigned i = 0; i < parameters->len; i += 2)
+        if (!g_strv_contains(known, parameters->pdata[i]))
+            return fail(error, STATUS_UNSUPPORTED, "the parameter %.100s is not supported",
+                        (char *)parameters->pdata[i]);
+    return true;
+}
+
 void api_note_created(ApiCall *call, const char *sandbox)
 {
     text_list_add(&call->created, sandbox);
@@ -56,6 +76,7 @@ static void free_job(Job *job)
     json_decref(job->call.body);
     json_decref(job->call.response);
     g_free(job->call.header_value);
+    g_free(job->call.page_token);
     buffer_clear(&job->call.created);
     buffer_clear(&job->body);
     g_clear_error(&job->error);
@@ -80,6 +101,45 @@ static void kill_orphan(void *id)
     lifecycle_kill(NULL, id, NULL);
 }
 
+static bool enqueue(Job *job);
+
+/* A response that has not been ended is broken off, so nobody takes it for whole. */
+static void go_on(Job *job)
+{
+    job->congested = false;
+    if (job->caller_gone || job->error || !job->call.page_token || !enqueue(job)) {
+        http_exchange_release(job->exchange);
+        free_job(job);
+    }
+}
+
+static void send_page(Job *job)
+{
+    static const HttpHeader type = {"content-type", "application/x-ndjson"};
+    ApiCall *call = &job->call;
+    if (!call->page_token)
+        http_send_head(job->exchange, &(HttpHead){.status = call->status,
+                                                  .headers = &type,
+                                                  .header_count = 1,
+                                                  .length = HTTP_UNKNOWN_LENGTH});
+    auto_buffer Buffer lines = {0};
+    for (size_t i = 0; i < json_array_size(call->response); i++) {
+        json_append(json_array_get(call->response, i), &lines);
+        buffer_append(&lines, bytes_of_text("\n"));
+    }
+    http_send_body(job->exchange, buffer_bytes(&lines));
+    g_clear_pointer(&call->response, json_decref);
+    g_clear_pointer(&call->body, json_decref);
+    g_free(call->page_token);
+    call->page_token = g_steal_pointer(&call->header_value);
+    if (!call->page_token && !job->error)
+        http_send_end(job->exchange);
+
+    job->congested = call->page_token && !job->caller_gone && http_congested(job->exchange);
+    if (!job->congested)
+        go_on(job);
+}
+
 static void finish_job(void *data)
 {
     g_autoptr(Job) job = data;
@@ -88,6 +148,10 @@ static void finish_job(void *data)
         TEXT_LIST_FOREACH (id, text_list_of(&call->created))
             workers_run(control.operations, kill_orphan, g_free, g_strdup(id));
 
+    if (call->all_pages && (!job->error || call->page_token)) {
+        send_page(g_steal_pointer(&job));
+        return;
+    }
     if (!job->error) {
         HttpHeader header = {call->header_name, call->header_value};
         json_respond(job->exchange, call->status, call->response, header.value ? &header : NULL);
@@ -99,10 +163,18 @@ static void finish_job(void *data)
     e2b_refuse(job->exchange, status, "%s", job->error->message);
 }
 
+static void on_drained(HttpExchange *exchange, void *data)
+{
+    Job *job = data;
+    if (job->congested)
+        go_on(job);
+}
+
 static void on_caller_gone(HttpExchange *exchange, const GError *error, void *data)
 {
     Job *job = data;
     job->caller_gone = true;
+    on_drained(exchange, job);
 }
 
 /* Calls that change a sandbox wait for its lock, which its guest can hold up for minutes. */
@@ -122,7 +194,7 @@ static bool enqueue(Job *job)
 
 static void on_body(HttpExchange *exchange, Bytes body, const GError *error, void *data)
 {
-    static const HttpHandler handler = {.failed = on_caller_gone};
+    static const HttpHandler handler = {.drained = on_drained, .failed = on_caller_gone};
     g_autoptr(Job) job = data;
     if (error) {
         e2b_refuse(exchange, error_status(error) == STATUS_TOO_LARGE ? 413 : 400, "%s",

@@ -24,6 +24,10 @@ typedef struct {
     const char *header_name;
     char *header_value;
     Buffer created;
+
+    /* For a listing: the handler runs for each page in turn, and the items go out as JSON lines. */
+    bool all_pages;
+    char *page_token; /* of the page that is wanted now, after the first */
 } ApiCall;
 
 typedef enum {
@@ -44,7 +48,7 @@ typedef struct {
 /* Each ends with an empty entry. */
 extern const Endpoint e2b_sandbox_endpoints[], e2b_snapshot_endpoints[], e2b_list_endpoints[],
     e2b_template_endpoints[], e2b_observe_endpoints[], space_endpoints[], network_endpoints[],
-    admin_endpoints[];
+    credential_endpoints[], audit_endpoints[], e2b_secret_endpoints[], admin_endpoints[];
 
 /* The sandbox is killed if the caller has gone, and so will never learn of it. */
 void api_note_created(ApiCall *call, const char *sandbox);
@@ -55,3 +59,5 @@ bool api_query_number(const ApiCall *call, const char *name, int64_t minimum, in
 /* The index of the parameter's value in `words`, which ends with NULL. */
 bool api_query_word(const ApiCall *call, const char *name, const char *const *words,
                     unsigned *value, GError **error);
+/* Refuses, by name, a parameter that is not among `known`, which ends with NULL. */
+bool api_only_parameters(const ApiCall *call, const char *const *known, GError **error);

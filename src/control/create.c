@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "control/egress/change.h"
+#include "control/egress/credential_store.h"
 #include "control/lifecycle.h"
 #include "control/scheduler.h"
 #include "control/snapshots.h"
@@ -46,6 +47,11 @@ Sandbox *create_from(const Sandbox *model, GError **error)
     if (!network_note_initial(sandbox, error) || !store_insert(sandbox, error) ||
         !pin_version(sandbox, error))
         return NULL;
+    if (model->parent &&
+        !credential_store_inherit(model->parent, sandbox->execution.sandbox, error)) {
+        store_erase(sandbox->execution.sandbox, NULL);
+        return NULL;
+    }
     if (steps_converge(sandbox, error))
         return g_steal_pointer(&sandbox);
 
@@ -200,6 +206,7 @@ bool create_forks(const char *tenant, const char *id, int64_t timeout_ms, Child 
     model.timeout_ms = timeout_ms;
     model.idempotency_key = "";
     model.copies = count;
+    model.parent = id;
     GThreadPool *creators = g_thread_pool_new(create_child, &model, FORK_THREADS, FALSE, NULL);
     for (unsigned i = 0; i < count; i++)
         g_thread_pool_push(creators, &children[i], NULL);

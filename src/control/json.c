@@ -206,6 +206,29 @@ bool json_member_environment(const json_t *object, const char *key, Buffer *list
     return true;
 }
 
+bool json_parse_time(const char *key, const char *text, int64_t *milliseconds, GError **error)
+{
+    if (!text)
+        return true;
+    g_autoptr(GDateTime) time = g_date_time_new_from_iso8601(text, NULL);
+    if (!time)
+        return fail(error, STATUS_INVALID, "%s must be a time such as 2030-01-31T12:00:00Z", key);
+    /* To its callers 0 is no time at all. */
+    *milliseconds =
+        MAX(1, g_date_time_to_unix(time) * 1000 + (g_date_time_get_microsecond(time) + 500) / 1000);
+    return true;
+}
+
+bool json_refuse_empty_arrays(const json_t *object, GError **error)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)object, key, value)
+        if (json_is_array(value) && json_array_size(value) == 0)
+            return fail(error, STATUS_INVALID, "%s is empty; leave it out instead", key);
+    return true;
+}
+
 bool json_only_members(const json_t *object, const char *const *known, GError **error)
 {
     const char *key;

@@ -48,5 +48,10 @@ bool json_member_environment(const json_t *object, const char *key, Buffer *list
 bool json_find_word(const char *key, const char *text, const char *const *words, uint32_t *value,
                     GError **error);
 
+/* A time such as json_time() makes, from text that may be NULL. */
+bool json_parse_time(const char *key, const char *text, int64_t *milliseconds, GError **error);
+
+/* For lists whose absence means "any": one that was filtered down to nothing must not. */
+bool json_refuse_empty_arrays(const json_t *object, GError **error);
 /* Refuses, by name, a member that is not null and not among `known`, which ends with NULL. */
 bool json_only_members(const json_t *object, const char *const *known, GError **error);

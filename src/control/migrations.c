@@ -85,5 +85,27 @@ const char *const migrations[] = {
     "  PRIMARY KEY (template, name));"
     "CREATE INDEX tags_of_version ON tags (version);"
     "CREATE INDEX sandboxes_of_version ON sandboxes (version) WHERE template <> 'base'",
+
+    "CREATE TABLE credentials ("
+    "  id TEXT PRIMARY KEY, revision BIGINT NOT NULL, version BIGINT NOT NULL,"
+    "  newest BIGINT NOT NULL, updated_ms BIGINT NOT NULL, services BLOB NOT NULL,"
+    "  methods BLOB NOT NULL, paths BLOB NOT NULL, place TEXT NOT NULL, label TEXT NOT NULL,"
+    "  pattern TEXT NOT NULL, expires_ms BIGINT NOT NULL, requests_per_minute BIGINT NOT NULL,"
+    "  metadata BLOB NOT NULL, tenant TEXT NOT NULL, sandbox TEXT NOT NULL, name TEXT NOT NULL,"
+    "  created_ms BIGINT NOT NULL, refilled_us BIGINT NOT NULL DEFAULT 0,"
+    "  UNIQUE (tenant, sandbox, name));"
+    "CREATE INDEX credentials_served ON credentials (tenant, sandbox, id) WHERE place <> 'none';"
+    "CREATE TABLE credential_holders ("
+    "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+    "  credential TEXT NOT NULL REFERENCES credentials ON DELETE CASCADE,"
+    "  PRIMARY KEY (sandbox, credential));"
+    "CREATE INDEX credential_holders_of ON credential_holders (credential);"
+    "CREATE TABLE credential_values ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL, back_end TEXT NOT NULL,"
+    "  credential TEXT NOT NULL, version BIGINT NOT NULL, created_ms BIGINT NOT NULL,"
+    "  erase_ms BIGINT NOT NULL);"
+    "CREATE INDEX credential_values_of ON credential_values (credential, version);"
+    "CREATE INDEX credential_values_due ON credential_values (erase_ms) WHERE erase_ms > 0;"
+    "CREATE TABLE sealed_values (id TEXT PRIMARY KEY, sealed BLOB NOT NULL)",
     NULL,
 };

@@ -4,6 +4,7 @@
 #include "base/loop.h"
 #include "base/random.h"
 #include "base/sealed.h"
+#include "control/egress/credentials.h"
 #include "control/egress/network.h"
 #include "control/nodes.h"
 #include "control/reconciler.h"
@@ -247,7 +248,8 @@ static bool finish_save(Sandbox *sandbox, Result *result, GError **error)
 static bool finish_delete(Sandbox *sandbox, Result *result, GError **error)
 {
     bool has_snapshots;
-    if (!store_has_snapshots(sandbox->execution.sandbox, &has_snapshots, error) ||
+    if (!credentials_release(sandbox->execution.sandbox, error) ||
+        !store_has_snapshots(sandbox->execution.sandbox, &has_snapshots, error) ||
         !nodes_call(sandbox,
                     &(NodeCall){NODE_DELETE, &node_delete_schema,
                                 &(NodeDelete){.keep_user_snapshots = has_snapshots},

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "control/egress/audit.h"
+#include "control/egress/credential_store.h"
 #include "control/migrations.h"
 #include "control/store_snapshots.h"
 #include "control/table.h"
@@ -76,6 +77,7 @@ bool store_open(const char *path, GError **error)
     table_init(&events);
     store_snapshots_init();
     audit_init();
+    credential_store_init();
     g_autofree char *update = table_update(&sandboxes, SANDBOX_CHANGING_COLUMNS);
     update_sandbox = g_strconcat(update, " AND revision = ?2 - 1", NULL);
     return db_open(path, migrations, error);
@@ -195,12 +197,6 @@ GPtrArray *store_list_running(GError **error)
         error);
 }
 
-static bool read_number(const DbValue *row, void *number)
-{
-    *(int64_t *)number = row[0].number;
-    return false;
-}
-
 #define DUE " FROM sandboxes WHERE due_ms > 0 AND due_ms "
 
 GPtrArray *store_list_due(int64_t now, int64_t *next, GError **error)
@@ -208,7 +204,7 @@ GPtrArray *store_list_due(int64_t now, int64_t *next, GError **error)
     *next = INT64_MAX;
     if (!db_read(
             DB_STATEMENT("SELECT due_ms" DUE "> ?1 ORDER BY due_ms LIMIT 1", DB_NUMBER_OF(now)),
-            read_number, next, error))
+            table_read_number, next, error))
         return NULL;
     return table_select_texts(DB_STATEMENT("SELECT id" DUE
                                            "<= ?1 ORDER BY due_ms LIMIT " MAX_DUE_AT_ONCE,

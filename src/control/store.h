@@ -54,7 +54,8 @@ typedef struct {
     TextList metadata; /* a map */
 
     /* These are not stored. */
-    uint32_t copies; /* as in NodeStart */
+    uint32_t copies;    /* as in NodeStart */
+    const char *parent; /* of a fork that is being made */
     bool only_if_idle;
     NodeOutcome outcome;   /* of the start that was just made */
     NameLock *lock;        /* released when this is freed */

@@ -114,3 +114,9 @@ bool table_append_bytes(const DbValue *row, void *buffer)
     buffer_append(buffer, row[0].bytes);
     return false;
 }
+
+bool table_read_number(const DbValue *row, void *number)
+{
+    *(int64_t *)number = row[0].number;
+    return false;
+}

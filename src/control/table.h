@@ -47,5 +47,8 @@ GPtrArray *table_select_texts(DbStatement statement, GError **error);
 /* A DbRowCallback that appends the first column of the first row to a Buffer. */
 bool table_append_bytes(const DbValue *row, void *buffer);
 
+/* The same into an int64_t. */
+bool table_read_number(const DbValue *row, void *number);
+
 /* An UPDATE of the columns before `end`, with the parameters of table_values(). */
 char *table_update(const Table *table, size_t end);

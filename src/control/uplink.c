@@ -4,6 +4,7 @@
 #include "base/sealed.h"
 #include "control/egress/audit.h"
 #include "control/egress/leaves.h"
+#include "control/egress/inject.h"
 #include "control/egress/network.h"
 #include "wire/tunnel.h"
 
@@ -15,6 +16,7 @@ static const struct {
 } ops[UINT8_MAX + 1] = {
     [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
     [UPLINK_CERTIFICATE] = {leaves_issue},
+    [UPLINK_CREDENTIALS] = {inject_answer},
     [UPLINK_POLICY] = {network_send},
 };
 

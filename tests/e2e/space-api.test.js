@@ -3,7 +3,7 @@ import assert from 'node:assert/strict'
 import fs from 'node:fs'
 
 import { api } from './support/http.js'
-import { operations } from './support/openapi.js'
+import { operations, untried } from './support/openapi.js'
 import { shared, test } from './support/sandbox.js'
 import { Sandbox } from './support/sdk.js'
 import { assertNotes, must, newTenant, spaceApi } from './support/snapshots.js'
@@ -15,7 +15,12 @@ const tenant = await newTenant()
 const space = spaceApi(tenant)
 
 test('the document has the routes that the server has', () => {
-  const source = fs.readFileSync(`${import.meta.dirname}/../../src/control/api_space.c`, 'utf8')
+  const folder = `${import.meta.dirname}/../../src/control`
+  const source = fs
+    .readdirSync(folder, { recursive: true })
+    .filter((name) => name.endsWith('.c') && name !== 'api_admin.c')
+    .map((name) => fs.readFileSync(`${folder}/${name}`, 'utf8'))
+    .join('')
   const served = [...source.matchAll(/\{"([A-Z]+)", "(\/space\/v1\/.*?)"/g)]
   assert.deepEqual(
     operations.map(({ method, path }) => `${method} ${path.replace(/\{\w+\}/, '*')}`).sort(),
@@ -130,7 +135,7 @@ test('events tell the whole life of a sandbox', async (t) => {
   )
 })
 
+// One with a tag is left to the file that tests that part.
 test('the tests above have had a success from every operation', () => {
-  const untried = operations.filter((one) => !one.succeeded).map((one) => one.operationId)
-  assert.deepEqual(untried, [])
+  assert.deepEqual(untried(), [])
 })

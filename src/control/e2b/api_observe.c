@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "control/api_call.h"
 #include "control/e2b/describe.h"
+#include "control/egress/audit.h"
 #include "control/guest_query.h"
 #include "control/lifecycle.h"
 
@@ -108,19 +109,31 @@ static void log_event(const Event *event, void *log)
               json_pack("{s:s}", "event", event->type));
 }
 
+static bool log_denial(const AuditRecord *record, void *data)
+{
+    GArray *log = data;
+    g_autofree char *message = audit_explain(record);
+    add_entry(log, record->entry.time_ms, LEVEL_WARN, message,
+              json_pack("{s:s, s:o}", "event", audit_types[record->type], "rule",
+                        json_text(record->entry.rule)));
+    return log->len < MAX_LOG_ENTRIES;
+}
+
 static int compare_times(const void *a, const void *b)
 {
     int64_t first = ((const LogEntry *)a)->time_ms, second = ((const LogEntry *)b)->time_ms;
     return (first > second) - (first < second);
 }
 
-/* The lifecycle events and the guest daemon's log, oldest first. */
+/* The lifecycle events, the latest denials and the guest daemon's log, oldest first. */
 static GArray *read_log(const ApiCall *call, GError **error)
 {
     g_autoptr(GArray) log = g_array_new(FALSE, FALSE, sizeof(LogEntry));
     g_array_set_clear_func(log, clear_entry);
     g_autoptr(GPtrArray) items = ask_if_running(call, call->name, GUEST_LOGS, error);
-    if (!items || !store_list_events(call->name, log_event, log, error))
+    AuditQuery denials = {call->tenant, call->name, "network", .only_denied = true};
+    if (!items || !audit_list(&denials, log_denial, log, error) ||
+        !store_list_events(call->name, log_event, log, error))
         return NULL;
     for (unsigned i = 0; i < items->len; i++) {
         GuestLogEntry entry;

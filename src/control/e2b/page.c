@@ -7,11 +7,11 @@
 
 bool page_begin(Page *page, ApiCall *call, GError **error)
 {
-    *page = (Page){call, DEFAULT_PAGE_SIZE};
+    *page = (Page){call, call->all_pages ? MAX_PAGE_SIZE : DEFAULT_PAGE_SIZE};
     call->response = json_array();
     if (!api_query_number(call, "limit", 1, MAX_PAGE_SIZE, &page->limit, error))
         return false;
-    const char *token = query_get(call->query, "nextToken");
+    const char *token = call->page_token ? call->page_token : query_get(call->query, "nextToken");
     if (!token || !*token)
         return true;
     char *rest;

@@ -47,10 +47,6 @@ static const Column columns[] = {
 static Table table = {"audit", columns, G_N_ELEMENTS(columns)};
 static char *insert;
 
-typedef struct {
-    DbValue values[G_N_ELEMENTS(columns)];
-} Row;
-
 void audit_init(void)
 {
     table_init(&table);
@@ -69,17 +65,18 @@ static const char *tame(const char *text, GStringChunk *strings)
     return g_string_chunk_insert(strings, valid);
 }
 
-static DbStatement prepare(AuditRecord record, Row *row, GStringChunk *strings)
+static void add_insert(Transaction *transaction, AuditRecord record, GStringChunk *strings)
 {
     AuditEntry *entry = &record.entry;
-    const char **texts[] = {&entry->host, &entry->address,    &entry->method, &entry->path,
-                            &entry->rule, &record.credential, &record.id};
+    const char **texts[] = {&entry->host, &entry->address, &entry->method,
+                            &entry->path, &entry->rule,    &record.credential};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
         *texts[i] = tame(*texts[i], strings);
     if (record.details && strlen(record.details) > MAX_DETAILS_SIZE)
         record.details = "{\"tooLarge\":true}";
-    table_values(&table, &record, row->values);
-    return (DbStatement){insert, row->values, G_N_ELEMENTS(row->values)};
+    DbValue values[G_N_ELEMENTS(columns)];
+    table_values(&table, &record, values);
+    transaction_add(transaction, (DbStatement){insert, values, G_N_ELEMENTS(values)});
 }
 
 static bool delete_all(DbStatement some, GError **error)
@@ -141,7 +138,7 @@ static void make_room(const AuditRecord *like)
         log_warning("cannot trim the audit log: %s", error->message);
 }
 
-bool audit_write(const AuditRecord *given, const DbStatement *change, size_t count, GError **error)
+bool audit_commit(Transaction *change, const AuditRecord *given, GError **error)
 {
     /* The microseconds keep the order within a millisecond. */
     int64_t now_us = g_get_real_time();
@@ -151,13 +148,10 @@ bool audit_write(const AuditRecord *given, const DbStatement *change, size_t cou
     record.entry.time_ms = now_us / 1000;
     record.id = id;
 
-    Row row;
+    bool guarded = change->statements != NULL;
     g_autoptr(GStringChunk) strings = g_string_chunk_new(STRING_CHUNK_SIZE);
-    g_autofree DbStatement *statements = g_new(DbStatement, count + 1);
-    for (size_t i = 0; i < count; i++)
-        statements[i] = change[i];
-    statements[count] = prepare(record, &row, strings);
-    if (!db_write(statements, count + 1, count > 0, error))
+    add_insert(change, record, strings);
+    if (!transaction_commit(change, guarded, error))
         return false;
     make_room(&record);
     return true;
@@ -178,6 +172,7 @@ bool audit_receive(const Sandbox *sandbox, Bytes body, Buffer *reply, GError **e
                                                       strlen(owner), body.data, body.size);
     g_autoptr(GStringChunk) strings = g_string_chunk_new(4 * KIB);
     g_autoptr(GArray) records = g_array_new(FALSE, FALSE, sizeof(AuditRecord));
+    g_auto(Transaction) transaction = {0};
     AuditRecord record = {.tenant = sandbox->tenant, .sandbox = owner};
     while (records->len < MAX_BATCH &&
            message_list_next(&audit_entry_schema, &body, &record.entry)) {
@@ -189,16 +184,13 @@ bool audit_receive(const Sandbox *sandbox, Bytes body, Buffer *reply, GError **e
         record.type = type_of(&record.entry);
         record.id = g_string_chunk_insert(strings, id);
         g_array_append_val(records, record);
+        add_insert(&transaction, record, strings);
     }
     if (body.size > 0)
         return fail(error, STATUS_INVALID, "the audit entries are damaged, or more than %d",
                     MAX_BATCH);
 
-    g_autofree Row *rows = g_new(Row, records->len);
-    g_autofree DbStatement *statements = g_new(DbStatement, records->len);
-    for (unsigned i = 0; i < records->len; i++)
-        statements[i] = prepare(g_array_index(records, AuditRecord, i), &rows[i], strings);
-    if (!db_write(statements, records->len, false, error))
+    if (!transaction_commit(&transaction, false, error))
         return false;
     for (unsigned i = 0; i < records->len; i++)
         make_room(&g_array_index(records, AuditRecord, i));

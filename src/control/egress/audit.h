@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/db.h"
+#include "control/transaction.h"
 #include "control/uplink.h"
 #include "wire/egress.h"
 
@@ -39,11 +39,10 @@ typedef struct {
 void audit_init(void);
 
 /*
- * Gives the record its time and ID, and stores it in one transaction with the `count` statements
- * that it tells of. If there are any, they are guarded as by db_write().
+ * Gives the record its time and ID, and commits it with the change that it tells of, which may be
+ * empty. If not, that is guarded as by db_write().
  */
-bool audit_write(const AuditRecord *record, const DbStatement *change, size_t count,
-                 GError **error);
+bool audit_commit(Transaction *change, const AuditRecord *record, GError **error);
 
 /* For UPLINK_AUDIT. */
 UplinkHandler audit_receive;
@@ -62,6 +61,11 @@ typedef struct {
 /* Lends each record to `each`, until that returns false. */
 bool audit_list(const AuditQuery *query, bool (*each)(const AuditRecord *record, void *data),
                 void *data, GError **error);
+
+/* As AuditEntry of docs/openapi.json. */
+json_t *audit_describe(const AuditRecord *record);
+/* One line about a denial. */
+char *audit_explain(const AuditRecord *record);
 
 /* Removes what is too old. */
 bool audit_sweep(GError **error);

@@ -6,14 +6,14 @@
 #include "control/json.h"
 #include "control/lifecycle.h"
 
-static bool write_with_audit(const Sandbox *sandbox, const json_t *document,
-                             const DbStatement *statements, size_t count, GError **error)
+static bool commit(Transaction *transaction, const Sandbox *sandbox, const json_t *document,
+                   GError **error)
 {
     g_autoptr(json_t) shown = network_describe(document);
     g_autofree char *details = json_dumps(shown, JSON_COMPACT);
     AuditRecord record = {AUDIT_POLICY_CHANGED, sandbox->tenant, sandbox->execution.sandbox,
                           .entry.allowed = true, .details = details};
-    return audit_write(&record, statements, count, error);
+    return audit_commit(transaction, &record, error);
 }
 
 bool network_note_initial(const Sandbox *sandbox, GError **error)
@@ -21,7 +21,8 @@ bool network_note_initial(const Sandbox *sandbox, GError **error)
     if (!sandbox->network || !*sandbox->network)
         return true;
     g_autoptr(json_t) document = network_of(sandbox, error);
-    return document && write_with_audit(sandbox, document, NULL, 0, error);
+    g_auto(Transaction) transaction = {0};
+    return document && commit(&transaction, sandbox, document, error);
 }
 
 json_t *network_change(const char *tenant, const char *id, NetworkReader *read, json_t *settings,
@@ -35,13 +36,13 @@ json_t *network_change(const char *tenant, const char *id, NetworkReader *read, 
         return NULL;
 
     uint64_t change = random_id();
-    DbStatement statements[] = {
-        DB_STATEMENT("UPDATE sandboxes SET network = ?3 WHERE id = ?1 AND network = ?2",
-                     DB_TEXT_OF(id), DB_TEXT_OF(sandbox->network), DB_TEXT_OF(text)),
-        DELIVERY_NOTE(change, sandbox->tenant, id),
-    };
-    return write_with_audit(sandbox, document, statements, G_N_ELEMENTS(statements), error) &&
-                   store_sync(error) && delivery_finish(change, error)
+    g_auto(Transaction) transaction = {0};
+    transaction_add(&transaction,
+                    DB_STATEMENT("UPDATE sandboxes SET network = ?3 WHERE id = ?1 AND network = ?2",
+                                 DB_TEXT_OF(id), DB_TEXT_OF(sandbox->network), DB_TEXT_OF(text)));
+    transaction_add(&transaction, DELIVERY_NOTE(change, sandbox->tenant, id));
+    return commit(&transaction, sandbox, document, error) && store_sync(error) &&
+                   delivery_finish(change, error)
                ? g_steal_pointer(&document)
                : NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/sealed.h"
+#include "control/egress/credential_store.h"
 #include "control/egress/headers.h"
 #include "control/egress/hidden.h"
 #include "control/json.h"
@@ -25,7 +26,7 @@ static bool compile_rule(const json_t *given, const char *name, Buffer *rules, G
     uint32_t allow = 0, protocol = EGRESS_ANY_PROTOCOL;
     if (!json_is_string(json_object_get(given, "action")))
         return fail(error, STATUS_INVALID, "it needs an action, allow or deny");
-    if (!json_only_members(given, known, error) ||
+    if (!json_only_members(given, known, error) || !json_refuse_empty_arrays(given, error) ||
         !json_member_word(given, "action", actions, &allow, error) ||
         !json_member_text(given, "name", &name, error) ||
         !json_member_word(given, "protocol", protocols, &protocol, error) ||
@@ -34,12 +35,6 @@ static bool compile_rule(const json_t *given, const char *name, Buffer *rules, G
         !json_member_text_list(given, "methods", g_ascii_strup, &methods, error) ||
         !json_member_text_list(given, "paths", NULL, &paths, error))
         return false;
-    /* A list that a program has filtered down to nothing must not come to mean everything. */
-    const char *key;
-    json_t *member;
-    json_object_foreach ((json_t *)given, key, member)
-        if (json_is_array(member) && json_array_size(member) == 0)
-            return fail(error, STATUS_INVALID, "%s is empty; leave it out to match any", key);
 
     EgressRule rule = {allow,
                        name,
@@ -222,6 +217,13 @@ bool network_compile(const Sandbox *sandbox, Buffer *encoded, GError **error)
     json_object_foreach (json_object_get(document, "headers"), service, headers)
         if (json_object_size(headers) > 0)
             service_intercept(service, &intercepted);
+
+    g_autoptr(GPtrArray) served = credential_store_served(sandbox, error);
+    if (!served)
+        return false;
+    for (unsigned i = 0; i < served->len; i++)
+        TEXT_LIST_FOREACH (own, ((Credential *)served->pdata[i])->services)
+            service_intercept(own, &intercepted);
 
     policy.revision = sandbox->revision + 1;
     policy.intercepted = text_list_of(&intercepted);

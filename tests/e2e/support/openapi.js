@@ -5,6 +5,7 @@ import fs from 'node:fs'
 import Ajv from 'ajv/dist/2020.js'
 
 const JSON_SCHEMA = 'content/application~1json/schema'
+const JSON_LINES = 'application/x-ndjson'
 const UNKNOWN_ROUTE = /^Space does not support/
 
 const document = JSON.parse(fs.readFileSync(`${import.meta.dirname}/../../../docs/openapi.json`))
@@ -26,6 +27,12 @@ export const operations = Object.entries(document.paths).flatMap(([path, item]) 
       pointer: `#/paths/${encodeURIComponent(path.replaceAll('/', '~1'))}/${key}`,
     })),
 )
+
+/** The operations with this tag, or with none, that have had no success in this process. */
+export function untried(tag) {
+  const left = operations.filter((one) => one.tags?.[0] === tag && !one.succeeded)
+  return left.map((one) => one.operationId)
+}
 
 /** What is wrong with `value` as the content at `pointer`, if anything. */
 function fault(pointer, value) {
@@ -52,7 +59,8 @@ export function assertDescribed(method, path, value, response) {
 
   const described = operation.responses[status]
   assert(described, `the status is not described: ${call}`)
-  if (described.$ref || described.content) {
+  if (described.content?.[JSON_LINES]) assert.equal(response.headers['content-type'], JSON_LINES)
+  else if (described.$ref || described.content) {
     assert.match(response.headers['content-type'], /^application\/json/)
     const pointer = described.$ref ?? `${operation.pointer}/responses/${status}`
     assert.ifError(fault(pointer, response.json())?.concat(`: ${call}`))
