@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/sealed.h"
 #include "control/egress/audit.h"
-#include "control/egress/leaves.h"
 #include "control/egress/inject.h"
+#include "control/egress/leaves.h"
 #include "control/egress/network.h"
 #include "wire/tunnel.h"
 
