@@ -22,6 +22,7 @@ base = declare_dependency(
     'socket.c',
     'tls.c',
     'tls_context.c',
+    'word.c',
     'workers.c',
     include_directories: includes, dependencies: base_libraries),
   include_directories: includes, dependencies: base_libraries)

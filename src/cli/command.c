@@ -36,3 +36,9 @@ const char *command_dir(const Invocation *invocation)
 {
     return invocation->dir ? invocation->dir : DEFAULT_DIR;
 }
+
+Access *command_access(const Invocation *invocation, GError **error)
+{
+    Access *access = invocation->dir ? NULL : access_from_environment();
+    return access ? access : access_from_dir(command_dir(invocation), false, error);
+}

@@ -32,6 +32,11 @@ static const Subcommand subcommands[] = {
      "Passes on the command's input, output and exit status, then kills the sandbox.\n"
      "Without --dir, it uses the variables of `space env` if they are set, and needs no root.\n"
      "Its own exit statuses: 124 timed out, 125 Space failed, 126 not executable, 127 not found."},
+    {"template", command_template, "build NAME[:TAG] [FOLDER] | list | delete NAME",
+     "Build, list and delete templates",
+     "A build takes the Dockerfile in FOLDER, or --image, --archive or --template. With both,\n"
+     "the option takes the place of FROM. It shows the log, and prints the template's ID.\n"
+     "Without --dir, it uses the variables of `space env` if they are set, and needs no root."},
     {"doctor", command_doctor, NULL, "Show what this machine lacks, and how to mend it",
      "Fails only if Space cannot run."},
     {"bench", command_bench, NULL, "Measure speed and memory against their targets",

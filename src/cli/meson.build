@@ -36,6 +36,15 @@ cli = declare_dependency(
     'slot.c',
     'tool.c',
     'volume.c',
+
+    'template/context.c',
+    'template/dockerfile.c',
+    'template/order.c',
+    'template/pack.c',
+    'template/session.c',
+    'template/translate.c',
+    'template/translate_commands.c',
+    'template/translate_copy.c',
     dependencies: cli_libraries),
   dependencies: cli_libraries)
 
@@ -49,9 +58,10 @@ programs += {'space': {
     'main.c',
     'prepare.c',
     'run.c',
+    'template.c',
     'up.c',
   ),
   'dependencies': [cli],
 }}
 
-unit_tests += {'cli': [cli]}
+unit_tests += {'cli': [cli], 'dockerfile': [cli]}

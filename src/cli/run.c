@@ -261,9 +261,7 @@ int command_run(Invocation *invocation, GError **error)
 {
     if (!parse(invocation, error))
         return EXIT_SPACE_FAILED;
-    g_autoptr(Access) access = invocation->dir ? NULL : access_from_environment();
-    if (!access)
-        access = access_from_dir(command_dir(invocation), false, error);
+    g_autoptr(Access) access = command_access(invocation, error);
     if (!access)
         return EXIT_SPACE_FAILED;
 

@@ -7,6 +7,7 @@
 #include "control/e2b/error.h"
 #include "control/key.h"
 #include "control/lifecycle.h"
+#include "http/server.h"
 
 #define MAX_BODY_SIZE MIB
 /* Calls that wait for a worker. */
@@ -23,17 +24,10 @@ typedef struct {
     GError *error;
 } Job;
 
-static const Endpoint *const public_api[] = {e2b_list_endpoints,
-                                             e2b_observe_endpoints,
-                                             e2b_sandbox_endpoints,
-                                             e2b_snapshot_endpoints,
-                                             e2b_template_endpoints,
-                                             space_endpoints,
-                                             network_endpoints,
-                                             credential_endpoints,
-                                             audit_endpoints,
-                                             e2b_secret_endpoints,
-                                             NULL};
+static const Endpoint *const public_api[] = {
+    e2b_list_endpoints,     e2b_observe_endpoints,  e2b_build_endpoints,  e2b_sandbox_endpoints,
+    e2b_snapshot_endpoints, e2b_template_endpoints, space_endpoints,      network_endpoints,
+    credential_endpoints,   audit_endpoints,        e2b_secret_endpoints, NULL};
 static const Endpoint *const admin_api[] = {admin_endpoints, credential_endpoints, audit_endpoints,
                                             NULL};
 
@@ -258,7 +252,10 @@ static void serve(HttpExchange *exchange, const Endpoint *const *tables, bool ne
 {
     g_autoptr(Job) job = g_new(Job, 1);
     const HttpHead *head = http_incoming(exchange);
-    *job = (Job){.call.head = head, .exchange = exchange, .needs_key = needs_key};
+    *job = (Job){.call.head = head,
+                 .call.over_tls = http_over_tls(exchange),
+                 .exchange = exchange,
+                 .needs_key = needs_key};
     job->call.query = query_parse(head->target, &job->error);
     if (!job->call.query) {
         e2b_refuse(exchange, 400, "%s", job->error->message);

@@ -10,6 +10,7 @@
 typedef struct {
     char tenant[NAME_SIZE]; /* empty on the admin socket */
     const HttpHead *head;
+    bool over_tls;
     /* The parts of the path that stand for the endpoint's `*`s, decoded. The rest are empty. */
     union {
         char *names[API_MAX_NAMES];
@@ -47,8 +48,9 @@ typedef struct {
 
 /* Each ends with an empty entry. */
 extern const Endpoint e2b_sandbox_endpoints[], e2b_snapshot_endpoints[], e2b_list_endpoints[],
-    e2b_template_endpoints[], e2b_observe_endpoints[], space_endpoints[], network_endpoints[],
-    credential_endpoints[], audit_endpoints[], e2b_secret_endpoints[], admin_endpoints[];
+    e2b_template_endpoints[], e2b_observe_endpoints[], e2b_build_endpoints[], space_endpoints[],
+    network_endpoints[], credential_endpoints[], audit_endpoints[], e2b_secret_endpoints[],
+    admin_endpoints[];
 
 /* The sandbox is killed if the caller has gone, and so will never learn of it. */
 void api_note_created(ApiCall *call, const char *sandbox);

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "control/api.h"
+#include "control/build/uploads.h"
 #include "control/control.h"
 #include "control/e2b/address.h"
 #include "control/e2b/envd.h"
@@ -29,6 +30,8 @@ static void dispatch(HttpExchange *exchange, void *unused)
         envd_serve(exchange, address.sandbox);
     else if (address.naming != NAMED_NOWHERE)
         port_proxy_serve(exchange, &address);
+    else if (g_str_has_prefix(head->target, UPLOADS_PATH))
+        uploads_serve(exchange);
     else if (envd_claims(head))
         envd_serve(exchange, NULL);
     else

@@ -11,6 +11,7 @@
 #include "base/layout.h"
 #include "base/log.h"
 #include "control/api.h"
+#include "control/build/engine.h"
 #include "control/control.h"
 #include "control/e2b/error.h"
 #include "control/egress/data_key.h"
@@ -83,6 +84,7 @@ static bool start(GError **error)
     control.guest_queries = workers_new(GUEST_QUERY_THREADS);
     control.transfers = workers_new(TRANSFER_THREADS);
     control.blobs = workers_new(BLOB_THREADS);
+    engine_init();
     control.config = config_load(CONFIG_FILE, error);
     if (!control.config || !read_own_address(error))
         return false;

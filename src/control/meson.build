@@ -1,7 +1,9 @@
+subdir('build')
+
 control_libraries = [wire, http, jansson, zlib, dependency('sqlite3'),
   dependency('libarchive'), dependency('libcares'), dependency('libcurl')]
 control = declare_dependency(
-  link_with: static_library('control',
+  link_with: static_library('control', build_sources,
     'api.c',
     'api_admin.c',
     'api_space.c',
@@ -13,6 +15,7 @@ control = declare_dependency(
     'guest_call.c',
     'guest_query.c',
     'guest_upload.c',
+    'guest_task.c',
     'intake.c',
     'json.c',
     'key.c',
@@ -65,6 +68,7 @@ control = declare_dependency(
     'egress/service.c',
 
     'e2b/address.c',
+    'e2b/api_builds.c',
     'e2b/api_list.c',
     'e2b/api_observe.c',
     'e2b/api_sandboxes.c',
@@ -106,6 +110,7 @@ programs += {'space-control': {'sources': files('main.c'), 'dependencies': contr
 
 unit_tests += {'port_address': [control]}
 unit_tests += {'envd_files': [control], 'envd_rpc': [control]}
+unit_tests += {'recipe': [control]}
 unit_tests += {'db': [control]}
 unit_tests += {'route': [control], 'state': [control]}
 # Of the guest's library it takes only the unpacker, so no name is defined twice.

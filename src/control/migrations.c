@@ -107,5 +107,23 @@ const char *const migrations[] = {
     "CREATE INDEX credential_values_of ON credential_values (credential, version);"
     "CREATE INDEX credential_values_due ON credential_values (erase_ms) WHERE erase_ms > 0;"
     "CREATE TABLE sealed_values (id TEXT PRIMARY KEY, sealed BLOB NOT NULL)",
+
+    "CREATE TABLE builds ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL,"
+    "  template TEXT NOT NULL REFERENCES templates ON DELETE CASCADE, state TEXT NOT NULL,"
+    "  tags BLOB NOT NULL, cpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL,"
+    "  disk_mib BIGINT NOT NULL, free_disk_mib BIGINT NOT NULL, created_ms BIGINT NOT NULL,"
+    "  due_ms BIGINT NOT NULL, step TEXT NOT NULL, reason TEXT NOT NULL);"
+    "CREATE INDEX builds_of_template ON builds (template, created_ms);"
+    "CREATE INDEX builds_due ON builds (due_ms);"
+    "CREATE INDEX builds_running ON builds (tenant) WHERE state = 'building';"
+    "CREATE TABLE build_logs ("
+    "  build TEXT NOT NULL REFERENCES builds ON DELETE CASCADE, number BIGINT NOT NULL,"
+    "  time_ms BIGINT NOT NULL, level BIGINT NOT NULL, step TEXT NOT NULL, message TEXT NOT NULL,"
+    "  PRIMARY KEY (build, number));"
+    "CREATE TABLE build_uploads ("
+    "  tenant TEXT NOT NULL, hash TEXT NOT NULL, blob_name TEXT NOT NULL, size BIGINT NOT NULL,"
+    "  due_ms BIGINT NOT NULL, PRIMARY KEY (tenant, hash));"
+    "CREATE INDEX build_uploads_due ON build_uploads (due_ms)",
     NULL,
 };

@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "control/blob.h"
+#include "control/build/builds.h"
+#include "control/build/uploads.h"
 #include "control/egress/audit.h"
 #include "control/egress/custody.h"
 #include "control/versions.h"
@@ -14,10 +16,8 @@ static struct {
     bool (*run)(GError **error);
     int64_t pause_us, next_us;
 } sweeps[] = {
-    {versions_sweep},
-    {blobs_sweep},
-    {custody_sweep},
-    {audit_sweep},
+    {versions_sweep}, {blobs_sweep},   {builds_sweep},
+    {uploads_sweep},  {custody_sweep}, {audit_sweep},
 };
 
 static void sweep(size_t i)

@@ -23,7 +23,8 @@ bool token_load_key(const char *path, GError **error)
 Token token_for(TokenKind kind, const char *sandbox)
 {
     g_autoptr(GHmac) hmac = g_hmac_copy(keyed);
-    g_hmac_update(hmac, (const guchar *)(kind == TOKEN_ACCESS ? "access:" : "traffic:"), -1);
+    static const char *const labels[] = {"access:", "traffic:", "upload:"};
+    g_hmac_update(hmac, (const guchar *)labels[kind], -1);
     g_hmac_update(hmac, (const guchar *)sandbox, -1);
     Token token;
     g_strlcpy(token.text, g_hmac_get_string(hmac), sizeof token.text);

@@ -7,6 +7,7 @@
 typedef enum {
     TOKEN_ACCESS,  /* processes and files */
     TOKEN_TRAFFIC, /* ports that are not public */
+    TOKEN_UPLOAD,  /* of a build; it is for a link, where the others are for a sandbox */
 } TokenKind;
 
 typedef struct {

@@ -22,7 +22,6 @@
 #include "guest/resource.h"
 #include "guest/table.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define CHILD_STACK_SIZE (32 * KIB)
 #define STREAM_COUNT 3
 
@@ -165,7 +164,7 @@ static const char **vector_for(TextList list)
 static void build_environment(Child *child, const GuestStart *request, const Defaults *defaults)
 {
     Buffer *variables = &child->variables;
-    add_variable(variables, "PATH=", DEFAULT_PATH);
+    add_variable(variables, "PATH=", GUEST_DEFAULT_PATH);
     add_variable(variables, "HOME=", child->account.home);
     add_variable(variables, "USER=", child->account.name);
     add_variable(variables, "LOGNAME=", child->account.name);

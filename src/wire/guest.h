@@ -71,6 +71,8 @@ typedef enum {
 #define GATEWAY_MAC "02:53:50:00:00:01"
 #define GUEST_PREFIX_LENGTH 30
 
+#define GUEST_DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 #define GUEST_MAX_STREAMS 8192
 #define GUEST_SEED_SIZE 32
 

@@ -29,7 +29,7 @@ char *digest_of(Bytes bytes)
     return g_strconcat("sha256:", sum, NULL);
 }
 
-Verifier *verifier_new(Source source, const char *digest)
+Verifier *digest_verifier_new(Source source, const char *digest)
 {
     Verifier *verifier = g_new(Verifier, 1);
     *verifier = (Verifier){source, digest, digest ? EVP_MD_CTX_new() : NULL};
@@ -40,7 +40,7 @@ Verifier *verifier_new(Source source, const char *digest)
     return verifier;
 }
 
-void verifier_free(Verifier *verifier)
+void digest_verifier_free(Verifier *verifier)
 {
     EVP_MD_CTX_free(verifier->hash);
     g_free(verifier);

@@ -11,9 +11,9 @@ char *digest_of(Bytes bytes);
 typedef struct Verifier Verifier;
 
 /* Borrows `digest`, whose form has been checked. NULL accepts anything. */
-Verifier *verifier_new(Source source, const char *digest);
-void verifier_free(Verifier *verifier);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Verifier, verifier_free)
+Verifier *digest_verifier_new(Source source, const char *digest);
+void digest_verifier_free(Verifier *verifier);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Verifier, digest_verifier_free)
 
 Source verifier_source(Verifier *verifier);
 /* Reads what is left, which may be little: an archive's padding. */

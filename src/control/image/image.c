@@ -211,10 +211,10 @@ static bool apply_layer(Image *image, const Layer *layer, const char *sandbox, G
     Source source;
     if (!image->origin->open(image->origin, &layer->packed, &source, error))
         return false;
-    g_autoptr(Verifier) packed = verifier_new(source, layer->packed.digest);
+    g_autoptr(Verifier) packed = digest_verifier_new(source, layer->packed.digest);
     g_autoptr(Decompressor) decompressor = decompressor_new(verifier_source(packed));
     g_autoptr(Verifier) plain =
-        verifier_new(decompressor_source(decompressor), layer->plain_digest);
+        digest_verifier_new(decompressor_source(decompressor), layer->plain_digest);
     return unpack_layer(sandbox, verifier_source(plain), error) && verifier_finish(plain, error) &&
            verifier_finish(packed, error);
 }

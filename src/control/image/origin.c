@@ -7,7 +7,7 @@
 
 json_t *origin_read_json(Source source, const char *expected, char **digest, GError **error)
 {
-    g_autoptr(Verifier) verifier = verifier_new(source, expected);
+    g_autoptr(Verifier) verifier = digest_verifier_new(source, expected);
     auto_buffer Buffer contents = {0};
     if (!source_read_all(verifier_source(verifier), MAX_JSON_SIZE, &contents, error))
         return NULL;
