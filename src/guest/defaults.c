@@ -17,14 +17,18 @@ static Shared *current;
 
 void defaults_set(const GuestActivate *activation)
 {
-    TextList environment = activation->environment;
+    TextList environment = activation->environment, authorities = activation->authorities;
     size_t size = strlen(activation->user) + strlen(activation->directory) + 2 + environment.size;
-    Shared *shared = allocated(malloc(sizeof *shared + size));
+    Shared *shared = allocated(malloc(sizeof *shared + size + authorities.size));
     char *directory = stpcpy(shared->texts, activation->user) + 1;
     char *variables = stpcpy(directory, activation->directory) + 1;
-    memcpy(variables, environment.data, environment.size);
-    shared->defaults =
-        (Defaults){shared->texts, directory, {variables, environment.size}, activation->rehearsal};
+    char *trusted = mempcpy(variables, environment.data, environment.size);
+    memcpy(trusted, authorities.data, authorities.size);
+    shared->defaults = (Defaults){shared->texts,
+                                  directory,
+                                  {variables, environment.size},
+                                  activation->rehearsal,
+                                  {trusted, authorities.size}};
     shared->holders = 1;
 
     if (current)

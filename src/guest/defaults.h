@@ -9,6 +9,7 @@ typedef struct {
     const char *user, *directory;
     TextList environment;
     bool rehearsal;
+    TextList authorities;
 } Defaults;
 
 /* These three belong to the loop. */

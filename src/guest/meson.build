@@ -34,6 +34,7 @@ guest_sources = files(
   'spawn.c',
   'table.c',
   'tree.c',
+  'trust.c',
   'unpacker.c',
   'watch.c',
 ) + base_portable + wire_portable

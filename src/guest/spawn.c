@@ -21,6 +21,7 @@
 #include "guest/kernel.h"
 #include "guest/resource.h"
 #include "guest/table.h"
+#include "guest/trust.h"
 
 #define CHILD_STACK_SIZE (32 * KIB)
 #define STREAM_COUNT 3
@@ -172,6 +173,7 @@ static void build_environment(Child *child, const GuestStart *request, const Def
     add_variable(variables, "LANG=", "C.UTF-8");
     if (child->terminal)
         add_variable(variables, "TERM=", "xterm-256color");
+    trust_prepare(defaults->authorities, variables);
     buffer_append(variables, BYTES(defaults->environment.data, defaults->environment.size));
     buffer_append(variables, BYTES(request->environment.data, request->environment.size));
 

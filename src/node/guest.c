@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/socket.h"
+#include "node/authorities.h"
 #include "node/evidence.h"
 #include "node/gateway.h"
 #include "node/node.h"
@@ -125,6 +126,7 @@ bool guest_activate(Vm *vm, const Execution *execution, const NodeStart *start, 
         .directory = start->directory,
         .max_processes = node.config->max_processes,
         .rehearsal = rehearsal,
+        .authorities = authorities_for_guests(),
     };
     return ask_identity(vm, GUEST_ACTIVATE, &request, execution, error);
 }

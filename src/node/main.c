@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "node/adopt.h"
 #include "node/archive.h"
+#include "node/authorities.h"
 #include "node/drain.h"
 #include "node/eviction.h"
 #include "node/node.h"
@@ -66,7 +67,7 @@ static bool start(int argc, char **argv, GError **error)
     node.workers = workers_new(WORKER_THREADS);
     node.transfers = workers_new(TRANSFER_THREADS);
     node.config = config_load(CONFIG_FILE, error);
-    if (!node.config || !load_key(error) || !machine_init(error) ||
+    if (!node.config || !load_key(error) || !authorities_load(error) || !machine_init(error) ||
         !archive_start(OBJECTS_DIR, STORAGE_KEY_FILE, error) || !adopt_all(error) ||
         !server_start(error))
         return false;

@@ -5,6 +5,7 @@ node = declare_dependency(
     'archive.c',
     'archive_collector.c',
     'blob.c',
+    'authorities.c',
     'capacity.c',
     'capture.c',
     'catalog.c',

@@ -4,7 +4,8 @@ DEFINE_SCHEMA(guest_activate_schema, GuestActivate, EXECUTION_FIELDS(GuestActiva
               FIELD(GuestActivate, realtime_ns), FIELD(GuestActivate, seed),
               FIELD(GuestActivate, hostname), FIELD(GuestActivate, environment),
               FIELD(GuestActivate, user), FIELD(GuestActivate, directory),
-              FIELD(GuestActivate, max_processes), FIELD(GuestActivate, rehearsal));
+              FIELD(GuestActivate, max_processes), FIELD(GuestActivate, rehearsal),
+              FIELD(GuestActivate, authorities));
 
 DEFINE_SCHEMA(guest_identity_schema, GuestIdentity, EXECUTION_FIELDS(GuestIdentity));
 

@@ -91,6 +91,8 @@ typedef struct {
      * taken, and the next real activation forgets every process, log entry and metric so far.
      */
     bool rehearsal;
+    /* To be trusted. Maps the name in a folder of OpenSSL's, such as 0a1b2c3d.0, to PEM text. */
+    TextList authorities;
 } GuestActivate;
 
 typedef struct {

@@ -13,3 +13,5 @@ intercept = declare_dependency(
     'upstream.c',
     dependencies: [wire, http, zlib]),
   dependencies: [wire, http, zlib])
+
+unit_tests += {'intercept': [intercept], 'secrecy': [intercept]}
