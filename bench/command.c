@@ -45,6 +45,7 @@ static const Entry entries[] = {
     {"rollback", bench_rollback, NEEDS(RESTORE)},
     {"pause", bench_pause, NEEDS(SAVE)},
     {"resume", bench_resume, NEEDS(RUNC)},
+    {"egress", bench_egress},
     {"idle_memory", bench_idle_memory, NEEDS(STOCK)},
     {"idle_cpu", bench_idle_cpu},
 };

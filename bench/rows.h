@@ -18,7 +18,7 @@ typedef struct {
 typedef bool Benchmark(Bench *bench, GError **error);
 
 Benchmark bench_create, bench_first_command, bench_create_cold, bench_burst, bench_churn;
-Benchmark bench_call, bench_transfer;
+Benchmark bench_call, bench_transfer, bench_egress;
 Benchmark bench_checkpoint, bench_checkpoint_large, bench_fork, bench_fork_many, bench_rollback,
     bench_pause, bench_resume;
 Benchmark bench_idle_memory, bench_idle_cpu;

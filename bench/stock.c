@@ -25,15 +25,18 @@
     " -machine microvm,acpi=on,pit=off,pic=off,rtc=on,mem-merge=off -bios qboot.rom -smp %u -m %u"
 #define EMULATION_OPTIONS " -accel tcg,tb-size=256 -cpu Westmere-v1,+arat"
 #define KVM_OPTIONS " -add-fd fd=%d,set=3 -accel kvm,device=/dev/fdset/3 -cpu host"
-#define DEVICE_OPTIONS                                                                            \
-    " -chardev socket,id=monitor,fd=%d -mon monitor,mode=control"                                 \
-    " -global virtio-mmio.force-legacy=false"                                                     \
-    " -chardev stdio,id=console,signal=off -serial chardev:console"                               \
-    " -add-fd fd=%d,set=1 -drive id=disk,if=none,format=raw,file=/dev/fdset/1,"                   \
-    "file.locking=off,auto-read-only=off,discard=unmap -device virtio-blk-device,drive=disk"      \
-    " -netdev hubport,id=network,hubid=0 -device virtio-net-device,netdev=network,mac=" GUEST_MAC \
-    " -chardev socket,id=channel,fd=%d -device virtio-serial-device,max_ports=2"                  \
+#define DEVICE_OPTIONS                                                                       \
+    " -chardev socket,id=monitor,fd=%d -mon monitor,mode=control"                            \
+    " -global virtio-mmio.force-legacy=false"                                                \
+    " -chardev stdio,id=console,signal=off -serial chardev:console"                          \
+    " -add-fd fd=%d,set=1 -drive id=disk,if=none,format=raw,file=/dev/fdset/1,"              \
+    "file.locking=off,auto-read-only=off,discard=unmap -device virtio-blk-device,drive=disk" \
+    " -device virtio-net-device,netdev=network,mac=" GUEST_MAC                               \
+    " -chardev socket,id=channel,fd=%d -device virtio-serial-device,max_ports=2"             \
     " -device virtserialport,chardev=channel,name=" GUEST_PORT_NAME
+#define NO_NETWORK_OPTIONS " -netdev hubport,id=network,hubid=0"
+#define USER_NETWORK_OPTIONS \
+    " -netdev user,id=network,ipv6=off,net=" GATEWAY_ADDRESS "/24,host=" GATEWAY_ADDRESS
 #define RESTORE_OPTIONS " -add-fd fd=%d,set=2 -incoming file:/dev/fdset/2"
 #define BOOT_OPTIONS                                                      \
     " -kernel " RUNTIME_KERNEL " -initrd " RUNTIME_INITRAMFS " -append '" \
@@ -102,7 +105,8 @@ static int pass(FdList *fds, int fd)
 }
 
 /* Boots, unless there is a `state` to load. */
-static Child *start_qemu(const Stock *stock, int monitor, int channel, int state, GError **error)
+static Child *start_qemu(const Stock *stock, int monitor, int channel, int state,
+                         const char *network, GError **error)
 {
     FdList fds = {0};
     g_autoptr(GString) line = g_string_new(PROCESS_OPTIONS);
@@ -111,6 +115,7 @@ static Child *start_qemu(const Stock *stock, int monitor, int channel, int state
         g_string_append_printf(line, KVM_OPTIONS, pass(&fds, stock->kvm));
     else
         g_string_append(line, EMULATION_OPTIONS);
+    g_string_append(line, network);
     g_string_append_printf(line, DEVICE_OPTIONS, pass(&fds, monitor), pass(&fds, stock->disk),
                            pass(&fds, channel));
     if (state >= 0) {
@@ -138,13 +143,13 @@ static bool connect_pair(int *ours, int *theirs, GError **error)
     return true;
 }
 
-static StockVm *vm_launch(const Stock *stock, int state, GError **error)
+static StockVm *vm_launch(const Stock *stock, int state, const char *network, GError **error)
 {
     auto_fd int monitor = -1, qemu_monitor = -1, channel = -1, qemu_channel = -1;
     if (!connect_pair(&monitor, &qemu_monitor, error) ||
         !connect_pair(&channel, &qemu_channel, error))
         return NULL;
-    Child *qemu = start_qemu(stock, qemu_monitor, qemu_channel, state, error);
+    Child *qemu = start_qemu(stock, qemu_monitor, qemu_channel, state, network, error);
     if (!qemu)
         return NULL;
     StockVm vm = {stock, qemu, monitor_new(g_steal_fd(&monitor)),
@@ -152,9 +157,9 @@ static StockVm *vm_launch(const Stock *stock, int state, GError **error)
     return g_memdup2(&vm, sizeof vm);
 }
 
-static StockVm *vm_start(const Stock *stock, int state, GError **error)
+static StockVm *vm_start(const Stock *stock, int state, const char *network, GError **error)
 {
-    g_autoptr(StockVm) vm = vm_launch(stock, state, error);
+    g_autoptr(StockVm) vm = vm_launch(stock, state, network, error);
     if (vm && !stock_guest_ping(vm->guest, 0, 0, error)) {
         child_explain(vm->qemu, error);
         return NULL;
@@ -170,7 +175,7 @@ void stock_vm_free(StockVm *vm)
     g_free(vm);
 }
 
-StockVm *stock_restore(const Stock *stock, GError **error)
+static StockVm *restore(const Stock *stock, const char *network, GError **error)
 {
     /* Each QEMU needs a position of its own in the file. */
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", stock->state);
@@ -179,7 +184,17 @@ StockVm *stock_restore(const Stock *stock, GError **error)
         fail_errno(error, "cannot open the saved guest");
         return NULL;
     }
-    return vm_start(stock, state, error);
+    return vm_start(stock, state, network, error);
+}
+
+StockVm *stock_restore(const Stock *stock, GError **error)
+{
+    return restore(stock, NO_NETWORK_OPTIONS, error);
+}
+
+StockVm *stock_restore_networked(const Stock *stock, GError **error)
+{
+    return restore(stock, USER_NETWORK_OPTIONS, error);
 }
 
 static bool save_to(StockVm *vm, int file, StockSave *times, GError **error)
@@ -214,7 +229,7 @@ static bool open_kvm(Stock *stock, GError **error)
 
 static bool save_template(Stock *stock, GError **error)
 {
-    g_autoptr(StockVm) vm = vm_start(stock, -1, error);
+    g_autoptr(StockVm) vm = vm_start(stock, -1, NO_NETWORK_OPTIONS, error);
     if (!vm || !stock_guest_activate(vm->guest, true, error) ||
         !stock_guest_run(vm->guest, WARM_UP, NULL, error) || !stock_guest_quiesce(vm->guest, error))
         return false;

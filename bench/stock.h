@@ -28,6 +28,8 @@ typedef struct {
  * share one disk, so none may write to it.
  */
 StockVm *stock_restore(const Stock *stock, GError **error);
+/* The same with QEMU's user networking, in which the gateway's address is the host's loopback. */
+StockVm *stock_restore_networked(const Stock *stock, GError **error);
 void stock_vm_free(StockVm *vm);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(StockVm, stock_vm_free)
 

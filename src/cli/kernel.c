@@ -13,7 +13,7 @@
 #define CONSOLE_DEVICE makedev(5, 1)
 #define DEPENDS_FIELD "\0depends="
 
-static const char *const drivers[] = {"virtio_mmio", "virtio_blk", "virtio_net"};
+static const char *const drivers[] = {"virtio_mmio", "virtio_blk", "virtio_net", "tcp_diag"};
 
 typedef struct archive Archive;
 typedef struct archive_entry ArchiveEntry;

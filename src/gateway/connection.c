@@ -225,7 +225,9 @@ static void resolve_and_judge(Connection *self)
     bool stand_in = names_is_stand_in(destination->address);
     bool counts =
         verdict.by_name ||
-        (self->permit.tls && egress_intercepts(policy, destination->host, destination->port));
+        (self->permit.tls
+             ? egress_intercepts(policy, destination->host, destination->port)
+             : self->permit.protocol == EGRESS_HTTP && policy_uses_http_proxy(destination));
     if (!*destination->host || !(stand_in || (verdict.allow && counts))) {
         judge(self);
         return;

@@ -192,7 +192,8 @@ static void go_through(Dial *dial, const char *url, LookupFlags flags, LookedUp 
     IpText address = ip_text(dial->first.address);
     g_strlcpy(handshake->host, *dial->first.host ? dial->first.host : address.text, HOST_SIZE);
     handshake->port = dial->first.port;
-    handshake_begin(handshake);
+    if (!dial->first.forwarded)
+        handshake_begin(handshake);
 
     dial->first = (Destination){.port = handshake->proxy.port};
     g_strlcpy(dial->first.host, handshake->proxy.host, HOST_SIZE);

@@ -38,7 +38,9 @@ Verdict permit_issue(Permit *permit)
     bool cleartext = permit->protocol == EGRESS_HTTP && !permit->tls;
     bool host_matters = verdict.by_name || (g_str_equal(verdict.rule, EGRESS_DEFAULT_RULE) &&
                                             egress_has_names(policy));
-    permit->inspected = verdict.inspect || (cleartext && host_matters);
+    permit->destination.forwarded = cleartext && policy_uses_http_proxy(&permit->destination);
+    permit->inspected =
+        verdict.inspect || permit->destination.forwarded || (cleartext && host_matters);
     return verdict;
 }
 

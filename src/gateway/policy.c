@@ -123,6 +123,23 @@ bool policy_uses_proxy(const Destination *destination)
     return *policy.proxy || policy_uses_operators_proxy(destination);
 }
 
+static bool last_proxy(Proxy *proxy)
+{
+    return proxy_parse(*policy.proxy ? policy.proxy : settings.proxy, proxy, NULL);
+}
+
+bool policy_uses_http_proxy(const Destination *destination)
+{
+    Proxy proxy;
+    return policy_uses_proxy(destination) && last_proxy(&proxy) && !proxy.socks;
+}
+
+char *policy_proxy_authorization(void)
+{
+    Proxy proxy;
+    return last_proxy(&proxy) ? proxy_authorization(&proxy) : NULL;
+}
+
 static uint32_t lower(uint32_t of_sandbox, uint32_t of_operator)
 {
     return of_sandbox ? MIN(of_sandbox, of_operator) : of_operator;

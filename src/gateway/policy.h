@@ -35,6 +35,9 @@ bool policy_reaches(const Destination *destination);
 /* Whether the way there leads through the operator's proxy; and through either proxy. */
 bool policy_uses_operators_proxy(const Destination *destination);
 bool policy_uses_proxy(const Destination *destination);
+/* Whether the last proxy on the way is one for HTTP; and then its Proxy-Authorization, if any. */
+bool policy_uses_http_proxy(const Destination *destination);
+char *policy_proxy_authorization(void);
 
 /* Each is the lower of the sandbox's limit and the operator's. */
 uint32_t policy_max_connections(void);

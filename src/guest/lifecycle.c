@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "guest/cgroup.h"
+#include "guest/connections.h"
 #include "guest/defaults.h"
 #include "guest/feed.h"
 #include "guest/job.h"
@@ -115,6 +116,8 @@ void lifecycle_activate(Call *call)
         call_fail(call, STATUS_CONFLICT, "a sandbox that runs cannot rehearse");
         return;
     }
+    if (*identity.execution.sandbox && !execution_equal(&identity.execution, &request->execution))
+        connections_abort();
     defaults_describe(request);
     Failure failure = {0};
     if (!reseed(request->seed, &failure) || !set_clock(request->realtime_ns, &failure) ||

@@ -3,6 +3,7 @@ guest_sources = files(
   'boot.c',
   'call.c',
   'cgroup.c',
+  'connections.c',
   'defaults.c',
   'dial.c',
   'disk.c',

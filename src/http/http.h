@@ -32,6 +32,7 @@ typedef struct {
     /* The protocol that a request asks to switch to, or a 101 switches to; else NULL. */
     const char *upgrade;
     bool accepts_trailers; /* a request's "TE: trailers", which gRPC insists on */
+    const char *origin;    /* "http://HOST:PORT", when an HTTP/1.1 request is sent to a proxy */
 } HttpHead;
 
 /* The first value of the header, or NULL. `name` is in lower case. */

@@ -209,6 +209,7 @@ void http1_write_head(Buffer *output, const HttpHead *head, Framing framing, boo
     } else {
         append_text(output, head->method);
         append_text(output, " ");
+        append_text(output, head->origin ? head->origin : "");
         append_text(output, head->target);
         append_text(output, " HTTP/1.1\r\n");
         write_field(output, "Host", head->host);

@@ -14,6 +14,9 @@ typedef struct {
     char host[HOST_SIZE]; /* empty if it is known only by its address */
     Ip address;
     uint16_t port;
+    /* For cleartext through an HTTP proxy, which takes each request itself: few tunnel to port 80.
+     */
+    bool forwarded;
 } Destination;
 
 typedef struct {

@@ -15,4 +15,4 @@ wire = declare_dependency(
     dependencies: base),
   dependencies: base)
 
-unit_tests += {'channel': [wire], 'message': [wire]}
+unit_tests += {'channel': [wire], 'message': [wire], 'egress_rules': [wire]}

@@ -5,6 +5,7 @@ import dgram from 'node:dgram'
 import { once } from 'node:events'
 import net from 'node:net'
 
+import { egressApi } from './support/credentials.js'
 import { jailOf } from './support/host.js'
 import { api } from './support/http.js'
 import { NAME_SERVER, TestHost, queries, setName } from './support/network.js'
@@ -22,19 +23,13 @@ await a.listen(net.createServer((socket) => socket.pipe(socket)), 7)
 const echo = dgram.createSocket('udp4', (data, peer) => echo.send(data, peer.port, peer.address))
 await once(echo.bind(7, a.address).unref(), 'listening')
 
-async function setPolicy(sandbox, policy) {
-  const path = `/space/v1/sandboxes/${sandbox.sandboxId}/network`
-  const response = await api(shared, 'PUT', path, policy)
-  assert(response.status < 300, response.text)
-}
+const { audit, setNetwork: setPolicy } = egressApi(shared)
 
 const only = (...hosts) => ({ default: 'deny', rules: [{ action: 'allow', name: 'listed', hosts }] })
 
 function audited(sandbox, what, matches) {
-  return until(`${what} in the audit log`, async () => {
-    const log = await api(shared, 'GET', `/space/v1/audit?sandbox=${sandbox.sandboxId}`)
-    return log.json().items.find(matches)
-  })
+  const entries = () => audit({ sandbox: sandbox.sandboxId })
+  return until(`${what} in the audit log`, async () => (await entries()).find(matches))
 }
 
 test('by default', async (t) => {
@@ -237,8 +232,7 @@ test('a tighter policy ends a download, and holds after a fork, a resume and a r
   const check = async (one) =>
     assert.equal(await sh(one, `${curl(`https://${a.name}/`)}; ${curl(`https://${b.address}/`)}`), 'A /\nfailed')
 
-  const [{ sandbox: forked }] = (await api(shared, 'POST', `/sandboxes/${sandbox.sandboxId}/fork`, { count: 1 })).json()
-  const child = await Sandbox.connect(forked.sandboxID, shared.options)
+  const [child] = await sandbox.fork()
   t.after(() => child.kill())
   await check(child)
   await until("the end of the child's download", async () => !(await sh(child, 'pgrep -x curl || true')))

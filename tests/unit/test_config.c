@@ -61,6 +61,10 @@ static void test_mistakes(void)
         {"[api]\nexpose_emulation = yes", "expose_emulation must be true or false"},
         {"[api]\ndomain = *.a.test", "domain must be a name"},
         {"[api]\ncertificate = /a.pem", "certificate and private_key"},
+        {"[network]\nallow_private = 10.0.0.0/8, a.test", "allow_private: \"a.test\" is not"},
+        {"[network]\nname_servers = 10.0.0.1:0", "name_servers: \"10.0.0.1:0\" is not"},
+        {"[network]\nproxy = ftp://a.test", "http:// or socks5://"},
+        {"[network]\nproxy_resolves = true", "needs a proxy"},
         {"pool_size = 1", "group"},
         {"\xff\xfe[", "not UTF-8"},
     };

@@ -193,11 +193,22 @@ static void on_unanswered(HttpRelay *relay, const GError *error)
     end_with(request, 502, message);
 }
 
+static void address_to_proxy(const Origin *origin, HttpDraft *draft)
+{
+    g_autofree char *authority = host_join_port(origin->name, origin->destination.port);
+    draft->head.origin = http_draft_keep(draft, g_strconcat("http://", authority, NULL));
+    char *login = policy_proxy_authorization();
+    if (login)
+        http_draft_set(draft, "proxy-authorization", http_draft_keep(draft, login));
+}
+
 static void send_request(Request *request)
 {
     g_auto(HttpDraft) draft = draft_of(request->head);
     if (!*draft.head.host)
         draft.head.host = request->origin->name;
+    if (request->origin->destination.forwarded)
+        address_to_proxy(request->origin, &draft);
     inject_head(buffer_bytes(&request->injections), &draft);
     if (request->screen)
         screen_request(request->screen, &draft);
@@ -255,12 +266,17 @@ static void on_credentials(Bytes reply, const GError *error, void *data)
     }
 }
 
+/* Their whole purpose is to send the request back. */
+static bool asks_for_echo(const HttpHead *head)
+{
+    return g_ascii_strcasecmp(head->method, "TRACE") == 0 ||
+           g_ascii_strcasecmp(head->method, "TRACK") == 0;
+}
+
 static void ask_for_credentials(Request *request)
 {
     const HttpHead *head = request->head;
-    /* Their whole purpose is to send the request back. */
-    if (g_ascii_strcasecmp(head->method, "TRACE") == 0 ||
-        g_ascii_strcasecmp(head->method, "TRACK") == 0) {
+    if (asks_for_echo(head)) {
         refuse(request, 405, "%s is not sent to a host that has credentials", head->method);
         return;
     }
@@ -338,6 +354,8 @@ void request_serve(Origin *origin, HttpExchange *exchange)
                head->host, origin->name, origin->destination.port);
     else if (strchr(head->target, '#'))
         refuse(request, 400, "the request's target has a fragment");
+    else if (origin->destination.forwarded && (asks_for_echo(head) || *head->target != '/'))
+        refuse(request, 405, "this %s request is not sent to a proxy", head->method);
     else if (passes_policy(request))
         advance(request);
 }

@@ -166,7 +166,8 @@ static void take_turn(void *data)
 Upstream *upstream_new(const Destination *destination, const char *name, bool tls, bool http2)
 {
     Upstream *upstream = g_new(Upstream, 1);
-    *upstream = (Upstream){destination, name, tls, http2, .turn = {take_turn, upstream}};
+    *upstream = (Upstream){destination, name, tls, http2 && !destination->forwarded,
+                           .turn = {take_turn, upstream}};
     return upstream;
 }
 

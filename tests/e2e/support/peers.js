@@ -61,7 +61,7 @@ async function take(socket, size) {
 
 const takeCounted = async (socket) => `${await take(socket, (await take(socket, 1))[0])}`
 
-/** Joins the socket to `resolve(host)`, once `granted` has been sent. */
+/** Joins the socket to the server, once `granted` has been sent. */
 export function tunnel(socket, address, port, granted) {
   const onward = net.connect({ host: address, port, allowHalfOpen: true }, () => {
     socket.write(granted)
