@@ -26,9 +26,13 @@ static TextList list_of(const char *words, Buffer *buffer)
 static bool add_rule(const Written *written, Buffer *rules, GError **error)
 {
     auto_buffer Buffer hosts = {0}, ports = {0}, methods = {0}, paths = {0};
-    EgressRule rule = {written->allow, written->name, list_of(written->hosts, &hosts),
-                       list_of(written->ports, &ports), written->protocol,
-                       list_of(written->methods, &methods), list_of(written->paths, &paths)};
+    EgressRule rule = {written->allow,
+                       written->name,
+                       list_of(written->hosts, &hosts),
+                       list_of(written->ports, &ports),
+                       written->protocol,
+                       list_of(written->methods, &methods),
+                       list_of(written->paths, &paths)};
     message_list_add(&egress_rule_schema, &rule, rules);
     return egress_rule_check(&rule, error);
 }

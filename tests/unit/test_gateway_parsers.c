@@ -105,7 +105,8 @@ static void test_dns(void)
 }
 
 /* Returns how many of the proxy's bytes it took, or 0 with an error. `sent` gets its own. */
-static size_t converse(const char *url, const char *host, Bytes answers, Buffer *sent, GError **error)
+static size_t converse(const char *url, const char *host, Bytes answers, Buffer *sent,
+                       GError **error)
 {
     Handshake handshake = {.port = 443};
     g_assert_true(proxy_parse(url, &handshake.proxy, NULL));
