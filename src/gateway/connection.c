@@ -136,7 +136,9 @@ static void on_dialed(Transport *upstream, const GError *error, void *data)
     Connection *self = data;
     self->dial = NULL;
     self->upstream = upstream;
-    if (error_status(error) == STATUS_FORBIDDEN)
+    /* A reset alone would not tell a proxy's refusal from a closed port. */
+    if (error_status(error) == STATUS_FORBIDDEN ||
+        (error && policy_uses_proxy(&self->permit.destination)))
         refuse(self, error->message);
     else if (error)
         connection_free(self);

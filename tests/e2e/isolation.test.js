@@ -95,21 +95,23 @@ test("no API key or token gets into a guest's memory", async (t) => {
   assert.deepEqual(findInMemory(jailOf(shared, sandbox).vmm, size, texts), [harmless])
 })
 
-sandboxTest('a guest reaches nothing private, and is refused rather than ignored', async (sandbox, t) => {
-  // The tests' own network namespace stands in for the host's network.
-  const address = '10.213.0.1'
-  execFileSync('ip', ['address', 'add', address, 'dev', 'lo'])
-  t.after(() => execFileSync('ip', ['address', 'del', `${address}/32`, 'dev', 'lo']))
-  let arrivals = 0
-  const tcp = net.createServer(() => arrivals++).listen(0, '0.0.0.0')
-  await once(tcp, 'listening')
-  const { port } = tcp.address()
-  const udp = dgram.createSocket('udp4', () => arrivals++).bind(port)
-  t.after(() => [tcp, udp].forEach((server) => server.close()))
+sandboxTest(
+  'a guest reaches nothing private, and is refused rather than ignored',
+  async (sandbox, t) => {
+    // The tests' own network namespace stands in for the host's network.
+    const address = '10.213.0.1'
+    execFileSync('ip', ['address', 'add', address, 'dev', 'lo'])
+    t.after(() => execFileSync('ip', ['address', 'del', `${address}/32`, 'dev', 'lo']))
+    let arrivals = 0
+    const tcp = net.createServer(() => arrivals++).listen(0, '0.0.0.0')
+    await once(tcp, 'listening')
+    const { port } = tcp.address()
+    const udp = dgram.createSocket('udp4', () => arrivals++).bind(port)
+    t.after(() => [tcp, udp].forEach((server) => server.close()))
 
-  await sandbox.files.write(
-    'reach.py',
-    `import socket
+    await sandbox.files.write(
+      'reach.py',
+      `import socket
 gateway = open('/etc/resolv.conf').read().split()[1]
 for target in (gateway, ${port}), ('${address}', ${port}):
     for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
@@ -121,11 +123,15 @@ for target in (gateway, ${port}), ('${address}', ${port}):
                 print(peer.recv(1))
             except OSError as error:
                 print(type(error).__name__)`,
-  )
-  const outcomes = (await sh(sandbox, 'python3 reach.py')).split('\n')
-  assert.deepEqual(outcomes, Array(2).fill(['ConnectionResetError', 'ConnectionRefusedError']).flat())
-  assert.equal(arrivals, 0)
-})
+    )
+    const outcomes = (await sh(sandbox, 'python3 reach.py')).split('\n')
+    assert.deepEqual(
+      outcomes,
+      Array(2).fill(['ConnectionResetError', 'ConnectionRefusedError']).flat(),
+    )
+    assert.equal(arrivals, 0)
+  },
+)
 
 test("the jail's properties, as /proc shows them", async (t) => {
   const [sandbox, neighbour] = await inParallel(2, 2, () => createSandbox(t))

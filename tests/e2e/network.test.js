@@ -10,22 +10,44 @@ import { jailOf } from './support/host.js'
 import { api } from './support/http.js'
 import { NAME_SERVER, TestHost, queries, setName } from './support/network.js'
 import { curl, endlessDownloads, python, socksProxy, website } from './support/peers.js'
-import { MIB, background, createSandbox, sh, sha256, shared, test, until } from './support/sandbox.js'
+import {
+  MIB,
+  background,
+  createSandbox,
+  sh,
+  sha256,
+  shared,
+  test,
+  until,
+} from './support/sandbox.js'
 import { Sandbox } from './support/sdk.js'
 
 const FAILED = /^(ConnectionResetError|BrokenPipeError)$/
 const [a, b] = [new TestHost('a'), new TestHost('b')]
 const closed = new TestHost('closed', { closed: true })
-const [seenByA, seenByB, seenByClosed] = await Promise.all([website(a, 'A'), website(b, 'B'), website(closed, 'closed')])
+const [seenByA, seenByB, seenByClosed] = await Promise.all([
+  website(a, 'A'),
+  website(b, 'B'),
+  website(closed, 'closed'),
+])
 
-await a.listen(net.createServer((socket) => socket.end('220 ready')), 25)
-await a.listen(net.createServer((socket) => socket.pipe(socket)), 7)
+await a.listen(
+  net.createServer((socket) => socket.end('220 ready')),
+  25,
+)
+await a.listen(
+  net.createServer((socket) => socket.pipe(socket)),
+  7,
+)
 const echo = dgram.createSocket('udp4', (data, peer) => echo.send(data, peer.port, peer.address))
 await once(echo.bind(7, a.address).unref(), 'listening')
 
 const { audit, setNetwork: setPolicy } = egressApi(shared)
 
-const only = (...hosts) => ({ default: 'deny', rules: [{ action: 'allow', name: 'listed', hosts }] })
+const only = (...hosts) => ({
+  default: 'deny',
+  rules: [{ action: 'allow', name: 'listed', hosts }],
+})
 
 function audited(sandbox, what, matches) {
   const entries = () => audit({ sandbox: sandbox.sandboxId })
@@ -36,7 +58,10 @@ test('by default', async (t) => {
   const sandbox = await createSandbox(t)
 
   await t.test('names resolve, and HTTP and TLS pass untouched', async () => {
-    const output = await sh(sandbox, `${curl(`http://${a.name}/x%2fy`)}; ${curl(`https://${b.name}/`)}`)
+    const output = await sh(
+      sandbox,
+      `${curl(`http://${a.name}/x%2fy`)}; ${curl(`https://${b.name}/`)}`,
+    )
     assert.equal(output, 'A /x%2fy\nB /')
     await audited(sandbox, 'the connection', (entry) => entry.host === b.name && entry.port === 443)
   })
@@ -45,28 +70,40 @@ test('by default', async (t) => {
     const body = randomBytes(8 * MIB)
     const server = net.createServer({ allowHalfOpen: true }, async (socket) => {
       const parts = []
-      await once(socket.on('data', (part) => parts.push(part)), 'end')
+      await once(
+        socket.on('data', (part) => parts.push(part)),
+        'end',
+      )
       socket.end(sha256(Buffer.concat(parts)))
     })
     await a.listen(server, 9000)
-    await a.listen(net.createServer((socket) => socket.end(body)), 9001)
-    const lines = await python(sandbox, `
+    await a.listen(
+      net.createServer((socket) => socket.end(body)),
+      9001,
+    )
+    const lines = await python(
+      sandbox,
+      `
 print(read_all(socket.create_connection(('${a.name}', 25))))
 body = read_all(socket.create_connection(('${a.name}', 9001)))
 peer = socket.create_connection(('${a.name}', 9000))
 peer.sendall(body)
 peer.shutdown(socket.SHUT_WR)
 print(read_all(peer).decode())
-attempt(lambda: exchange('${a.name}', 9002))`)
+attempt(lambda: exchange('${a.name}', 9002))`,
+    )
     assert.deepEqual(lines, ["b'220 ready'", sha256(body), 'ConnectionResetError'])
   })
 
   await t.test('UDP passes at any size, and a closed port is told at once', async () => {
-    const lines = await python(sandbox, `
+    const lines = await python(
+      sandbox,
+      `
 for size in 0, 1472, 1473, 60000:
     payload = (bytes(range(251)) * 240)[:size]
     print(datagram('${a.name}', 7, payload) == payload)
-attempt(lambda: datagram('${a.name}', 8, b'x'))`)
+attempt(lambda: datagram('${a.name}', 8, b'x'))`,
+    )
     assert.deepEqual(lines, ['True', 'True', 'True', 'True', 'ConnectionRefusedError'])
   })
 
@@ -85,12 +122,18 @@ attempt(lambda: datagram('${a.name}', 8, b'x'))`)
 
   await t.test('a gateway that dies is replaced, and its connections are reset', async () => {
     await setPolicy(sandbox, only(a.name))
-    const held = await background(sandbox, `exec 3<>/dev/tcp/${a.name}/7; echo 1 >&3; head -1 <&3; cat <&3`)
+    const held = await background(
+      sandbox,
+      `exec 3<>/dev/tcp/${a.name}/7; echo 1 >&3; head -1 <&3; cat <&3`,
+    )
     await until('the connection', () => held.stdout)
     const { gateway } = jailOf(shared, sandbox)
     gateway.kill()
     await assert.rejects(held.wait(), (error) => /reset/.test(error.stderr))
-    await until('the network', async () => (await sh(sandbox, curl(`https://${a.name}/`))) === 'A /')
+    await until(
+      'the network',
+      async () => (await sh(sandbox, curl(`https://${a.name}/`))) === 'A /',
+    )
     assert.equal(await sh(sandbox, curl(`https://${b.address}/`)), 'failed')
     assert.notEqual(jailOf(shared, sandbox).gateway.pid, gateway.pid)
   })
@@ -105,7 +148,9 @@ test('with a list of names', async (t) => {
     const secret = `secret.${b.name}`
     setName(secret, b.address)
     setName(`large.${a.name}`, ...Array(8).fill('x'.repeat(200)))
-    const lines = await python(sandbox, `
+    const lines = await python(
+      sandbox,
+      `
 def query(name, kind):
     labels = b''.join(bytes([len(label)]) + label.encode() for label in name.split('.'))
     return struct.pack('>6H', 7, 0x100, 1, 0, 0, 0) + labels + struct.pack('>BHH', 0, kind, 1)
@@ -114,14 +159,18 @@ for server, name, kind in (own, '${secret}', 1), ('${NAME_SERVER}', '${secret}',
     asked = query(name, kind)
     for reply in datagram(server, 53, asked), exchange(server, 53, struct.pack('>H', len(asked)), asked)[2:]:
         assert reply[:2] == asked[:2] and reply[12:len(asked)] == asked[12:]
-        print('code', reply[3] & 15, 'answers', reply[7], 'cut' if reply[2] & 2 else 'whole')`)
+        print('code', reply[3] & 15, 'answers', reply[7], 'cut' if reply[2] & 2 else 'whole')`,
+    )
     assert.deepEqual(lines, [
       ...Array(4).fill('code 3 answers 0 whole'),
       ...Array(2).fill('code 0 answers 1 whole'),
       'code 0 answers 0 cut',
       'code 0 answers 8 whole',
     ])
-    assert.equal(await sh(sandbox, curl(`https://${secret}/`, `--resolve ${secret}:443:${a.address}`)), 'failed')
+    assert.equal(
+      await sh(sandbox, curl(`https://${secret}/`, `--resolve ${secret}:443:${a.address}`)),
+      'failed',
+    )
     assert(!queries().includes(secret))
     const entry = await audited(sandbox, 'the query', (one) => one.host === secret)
     assert.match(entry.rule, /denyOut/)
@@ -140,18 +189,23 @@ for server, name, kind in (own, '${secret}', 1), ('${NAME_SERVER}', '${secret}',
   })
 
   await t.test('the Host cannot change on a kept connection', async () => {
-    const lines = await python(sandbox, `
+    const lines = await python(
+      sandbox,
+      `
 peer = socket.create_connection(('${a.name}', 80))
 for host in '${a.name}', '${b.name}':
     peer.sendall(f'HEAD /kept HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n'.encode())
-    print(peer.recv(65536)[9:10].decode())`)
+    print(peer.recv(65536)[9:10].decode())`,
+    )
     assert.deepEqual(lines, ['2', '4'])
     assert(!seenByA.includes(`${b.name}/kept`))
   })
 
   await t.test('a ClientHello that is split, or late, gets the same decision', async () => {
     await a.https(() => {}, 8443)
-    const lines = await python(sandbox, `
+    const lines = await python(
+      sandbox,
+      `
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 context.set_alpn_protocols(['h2'] + [str(n) * 200 for n in range(9)])
 for name in '${a.name}', '${b.name}':
@@ -160,55 +214,86 @@ for name in '${a.name}', '${b.name}':
     except ssl.SSLWantReadError: hello = out.read()
     assert len(hello) > 2000
     attempt(lambda: exchange('${a.name}', 443, hello[:1], hello[1:90], hello[90:1500], hello[1500:])[0])
-    attempt(lambda: exchange('${a.name}', 8443, b'', b'', b'', hello)[0])`)
+    attempt(lambda: exchange('${a.name}', 8443, b'', b'', b'', hello)[0])`,
+    )
     assert.deepEqual(lines.slice(0, 2), ['22', '22'])
     for (const line of lines.slice(2)) assert.match(line, FAILED)
   })
 
   await t.test('protocols without a name go by the one that was looked up', async () => {
-    const lines = await python(sandbox, `
+    const lines = await python(
+      sandbox,
+      `
 print(exchange('${a.name}', 25), exchange('${a.name}', 7, b'word'), datagram('${a.name}', 7, b'udp'))
 attempt(lambda: datagram('${b.address}', 7, b'udp'))
-attempt(lambda: exchange('${a.name}', 80, b'\\0 GET / HTTP/1.1'))`)
-    assert.deepEqual(lines, ["b'220 ready' b'word' b'udp'", 'ConnectionRefusedError', 'ConnectionResetError'])
+attempt(lambda: exchange('${a.name}', 80, b'\\0 GET / HTTP/1.1'))`,
+    )
+    assert.deepEqual(lines, [
+      "b'220 ready' b'word' b'udp'",
+      'ConnectionRefusedError',
+      'ConnectionResetError',
+    ])
   })
 
   await t.test('connections and bandwidth are limited', async () => {
-    await a.listen(net.createServer((socket) => socket.end(Buffer.alloc(MIB))), 9003)
+    await a.listen(
+      net.createServer((socket) => socket.end(Buffer.alloc(MIB))),
+      9003,
+    )
     await setPolicy(sandbox, { limits: { connections: 3, kibPerSecond: 512 } })
-    const [seconds, ...outcomes] = await python(sandbox, `
+    const [seconds, ...outcomes] = await python(
+      sandbox,
+      `
 start = time.monotonic()
 with socket.create_connection(('${a.address}', 9003)) as peer: assert len(read_all(peer)) == ${MIB}
 print(time.monotonic() - start)
 held = [socket.create_connection(('${a.address}', 7)) for _ in range(3)]
 attempt(lambda: exchange('${a.address}', 7, b'4'))
 held[0].send(b'1')
-print(held[0].recv(1))`)
+print(held[0].recv(1))`,
+    )
     assert(seconds > 1.2, `${seconds} s`)
     assert.match(outcomes[0], FAILED)
     assert.equal(outcomes[1], "b'1'")
   })
 
-  await t.test("the sandbox's own proxy gets the name, and is no way around the operator", async () => {
-    const proxy = new TestHost('socks')
-    const asked = await socksProxy(proxy, 'me:p@ss', { [a.name]: a.address, 'inner.test': b.address })
-    const askedClosed = await socksProxy(closed, 'me:p@ss', { [a.name]: a.address })
-    const use = (host, password) =>
-      setPolicy(sandbox, { proxy: { url: `socks5://${host.name}:1080`, username: 'me', password } })
+  await t.test(
+    "the sandbox's own proxy gets the name, and is no way around the operator",
+    async () => {
+      const proxy = new TestHost('socks')
+      const asked = await socksProxy(proxy, 'me:p@ss', {
+        [a.name]: a.address,
+        'inner.test': b.address,
+      })
+      const askedClosed = await socksProxy(closed, 'me:p@ss', { [a.name]: a.address })
+      const use = (host, password) =>
+        setPolicy(sandbox, {
+          proxy: { url: `socks5://${host.name}:1080`, username: 'me', password },
+        })
 
-    await use(proxy, 'p@ss')
-    assert.equal(await sh(sandbox, `${curl(`https://${a.name}/`)}; ${curl('https://inner.test/')}`), 'A /\nB /')
-    const lines = await python(sandbox, `print(exchange('${a.name}', 25))
-attempt(lambda: datagram('${a.name}', 7, b'udp'))`)
-    assert.deepEqual(lines, ["b'220 ready'", 'ConnectionRefusedError'])
-    assert.deepEqual([...new Set(asked)], [`${a.name}:443`, 'inner.test:443', `${a.name}:25`])
+      await use(proxy, 'p@ss')
+      assert.equal(
+        await sh(sandbox, `${curl(`https://${a.name}/`)}; ${curl('https://inner.test/')}`),
+        'A /\nB /',
+      )
+      const lines = await python(
+        sandbox,
+        `print(exchange('${a.name}', 25))
+attempt(lambda: datagram('${a.name}', 7, b'udp'))`,
+      )
+      assert.deepEqual(lines, ["b'220 ready'", 'ConnectionRefusedError'])
+      assert.deepEqual([...new Set(asked)], [`${a.name}:443`, 'inner.test:443', `${a.name}:25`])
 
-    for (const [host, password] of [[proxy, 'wrong'], [closed, 'p@ss']]) {
-      await use(host, password)
-      assert.equal(await sh(sandbox, curl(`https://${a.name}/`)), 'failed')
-    }
-    assert.deepEqual(askedClosed, [])
-  })
+      for (const [host, password] of [
+        [proxy, 'wrong'],
+        [closed, 'p@ss'],
+      ]) {
+        await use(host, password)
+        assert.equal(await sh(sandbox, curl(`https://${a.name}/`)), 'failed')
+      }
+      assert.deepEqual(askedClosed, [])
+    },
+  )
 })
 
 test('a tighter policy ends a download, and holds after a fork, a resume and a rollback', async (t) => {
@@ -228,18 +313,29 @@ test('a tighter policy ends a download, and holds after a fork, a resume and a r
 
   // It knocks all the time, so it would find any moment without a policy.
   seenByB.length = 0
-  await background(sandbox, `while :; do printf 'GET / HTTP/1.0\\r\\n\\r\\n' >/dev/tcp/${b.address}/80; sleep 0.02; done 2>/dev/null`)
+  await background(
+    sandbox,
+    `while :; do printf 'GET / HTTP/1.0\\r\\n\\r\\n' >/dev/tcp/${b.address}/80; sleep 0.02; done 2>/dev/null`,
+  )
   const check = async (one) =>
-    assert.equal(await sh(one, `${curl(`https://${a.name}/`)}; ${curl(`https://${b.address}/`)}`), 'A /\nfailed')
+    assert.equal(
+      await sh(one, `${curl(`https://${a.name}/`)}; ${curl(`https://${b.address}/`)}`),
+      'A /\nfailed',
+    )
 
   const [child] = await sandbox.fork()
   t.after(() => child.kill())
   await check(child)
-  await until("the end of the child's download", async () => !(await sh(child, 'pgrep -x curl || true')))
+  await until(
+    "the end of the child's download",
+    async () => !(await sh(child, 'pgrep -x curl || true')),
+  )
   await sandbox.pause()
   await sandbox.connect()
   await check(sandbox)
-  const rollback = await api(shared, 'POST', `/space/v1/sandboxes/${sandbox.sandboxId}/rollback`, { snapshot: snapshotId })
+  const rollback = await api(shared, 'POST', `/space/v1/sandboxes/${sandbox.sandboxId}/rollback`, {
+    snapshot: snapshotId,
+  })
   assert(rollback.status < 300, rollback.text)
   await check(sandbox)
   assert.deepEqual(seenByB, [])

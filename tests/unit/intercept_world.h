@@ -62,6 +62,11 @@ const EgressPolicy *policy_current(void)
     return &world.policy;
 }
 
+char *policy_proxy_authorization(void)
+{
+    return NULL;
+}
+
 void policy_watch(PolicyWatcher *watcher)
 {
     g_queue_push_tail(&world.watchers, watcher);

@@ -1,5 +1,7 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
 #include <openssl/evp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -17,6 +19,7 @@
 typedef struct {
     const char *name;
     long call, arguments[6];
+    bool of_gateway;
 } Attempt;
 
 /* The arguments make each harmless, should the filter let it through. */
@@ -35,6 +38,13 @@ static const Attempt forbidden[] = {
     {"other-ioctl", SYS_ioctl, {-1, FIONREAD}},
     {"other-fcntl", SYS_fcntl, {-1, F_SETOWN}},
     {"ring", SYS_io_uring_enter, {-1}},
+    {"gateway/unix-socket", SYS_socket, {AF_UNIX, SOCK_STREAM}, true},
+    {"gateway/other-protocol", SYS_socket, {AF_INET, SOCK_STREAM, IPPROTO_MAX}, true},
+    {"gateway/other-netlink", SYS_socket, {AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG}, true},
+    {"gateway/bind", SYS_bind, {-1}, true},
+    {"gateway/listen", SYS_listen, {-1}, true},
+    {"gateway/bpf", SYS_bpf, {-1}, true},
+    {"gateway/execve", SYS_execve, .of_gateway = true},
 };
 
 /* Returns the wait status of a child that runs `body`. */
@@ -63,7 +73,7 @@ static void make_attempt(const void *data)
 {
     const Attempt *attempt = data;
     const long *a = attempt->arguments;
-    confine();
+    g_assert_true((attempt->of_gateway ? confine_to_network : confine_to_descriptors)(NULL));
     syscall(attempt->call, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 

@@ -80,28 +80,47 @@ async function httpProxy(host, login, addresses) {
 }
 
 test("in a company's network", async (t) => {
-  const [outside, inside, proxy, socks] = ['outside', 'inside', 'proxy', 'socks'].map((label) => new TestHost(label))
+  const [outside, inside, proxy, socks] = ['outside', 'inside', 'proxy', 'socks'].map(
+    (label) => new TestHost(label),
+  )
   const closed = new TestHost('closed', { closed: true })
   await Promise.all([website(outside, 'outside'), website(inside, 'inside')])
-  await outside.listen(net.createServer((socket) => socket.end('220 ready')), 25)
+  await outside.listen(
+    net.createServer((socket) => socket.end('220 ready')),
+    25,
+  )
   const addresses = { [outside.name]: outside.address, [socks.name]: socks.address }
   const asked = await httpProxy(proxy, 'me:p@ss', addresses)
-  const own = await Installation.start(t, `[node]
+  const own = await Installation.start(
+    t,
+    `[node]
 pool_size = 0
 ${networkConfig()}
 proxy = http://me:p%40ss@${proxy.name}:3128
 proxy_resolves = true
 no_proxy = ${inside.name}
-`)
+`,
+  )
   const sandbox = await Sandbox.create({ ...own.options, timeoutMs: 900_000 })
   const egress = egressApi(own)
 
   await t.test("all goes through the operator's proxy, which alone knows the names", async () => {
-    const urls = [`https://${outside.name}/a`, `http://${outside.name}/b`, `https://${inside.name}/c`, `http://${closed.address}/`]
+    const urls = [
+      `https://${outside.name}/a`,
+      `http://${outside.name}/b`,
+      `https://${inside.name}/c`,
+      `http://${closed.address}/`,
+    ]
     const output = await sh(sandbox, urls.map((url) => curl(url)).join(';'))
     assert.equal(output, 'outside /a\noutside /b\ninside /c\nfailed')
-    assert.deepEqual(await python(sandbox, `print(exchange('${outside.name}', 25))`), ["b'220 ready'"])
-    const expected = [`CONNECT ${outside.name}:443`, `GET http://${outside.name}:80/b`, `CONNECT ${outside.name}:25`]
+    assert.deepEqual(await python(sandbox, `print(exchange('${outside.name}', 25))`), [
+      "b'220 ready'",
+    ])
+    const expected = [
+      `CONNECT ${outside.name}:443`,
+      `GET http://${outside.name}:80/b`,
+      `CONNECT ${outside.name}:25`,
+    ]
     assert.deepEqual(asked, expected)
     assert(!queries().includes(outside.name))
   })
@@ -117,7 +136,10 @@ no_proxy = ${inside.name}
     const url = `socks5://${socks.name}:1080`
     await egress.setNetwork(sandbox, { proxy: { url, username: 'you', password: 'word' } })
     assert.equal(await sh(sandbox, curl(`https://${outside.name}/`)), 'outside /')
-    assert.deepEqual([asked, askedOfSocks], [[`CONNECT ${socks.name}:1080`], [`${outside.name}:443`]])
+    assert.deepEqual(
+      [asked, askedOfSocks],
+      [[`CONNECT ${socks.name}:1080`], [`${outside.name}:443`]],
+    )
   })
 
   await t.test('downloads outlast the node, and the policy outlasts the gateway too', async () => {
@@ -128,7 +150,10 @@ no_proxy = ${inside.name}
     await until('the download', () => download.stdout)
     const both = `${curl(`https://${inside.name}/`)}; ${curl(`https://${outside.name}/`)}`
     const policyHolds = () =>
-      until('the policy', async () => (await sh(sandbox, both).catch(() => '')) === 'inside /\nfailed')
+      until(
+        'the policy',
+        async () => (await sh(sandbox, both).catch(() => '')) === 'inside /\nfailed',
+      )
     own.expectedTrouble = /died of signal/
 
     service(own, 'node').kill()
