@@ -43,6 +43,9 @@ static const Setting settings[] = {
     {"sandbox", NUMBER(disk_operations_per_second, 10, 10000000), "20000",
      "Disk requests of a sandbox."},
 
+    {"volumes", NUMBER(volume_mib, 1, 16777216), "102400", "Contents of one volume."},
+    {"volumes", NUMBER(volume_files, 1, 1000000000), "1000000", "Files and folders in one volume."},
+
     {"node", NUMBER(pool_size, 0, 1024), "8", "VMs kept restored, so that a create is instant."},
     {"node", NUMBER(pool_memory_mib, 0, 1073741824), "4096",
      "Memory that the pooled VMs of all templates but base may add up to."},

@@ -16,6 +16,9 @@ typedef struct {
     unsigned max_processes;
     unsigned disk_mib_per_second, disk_operations_per_second;
 
+    /* [volumes] */
+    unsigned volume_mib, volume_files;
+
     /* [node] */
     unsigned pool_size, pool_memory_mib, pool_keep_seconds;
     unsigned template_keep_seconds, layer_cache_mib;

@@ -5,6 +5,7 @@
 #include "control/api_call.h"
 #include "control/control.h"
 #include "control/e2b/error.h"
+#include "control/e2b/volumes.h"
 #include "control/key.h"
 #include "control/lifecycle.h"
 #include "http/server.h"
@@ -26,7 +27,7 @@ typedef struct {
 
 static const Endpoint *const public_api[] = {
     e2b_list_endpoints,     e2b_observe_endpoints,  e2b_build_endpoints,  e2b_sandbox_endpoints,
-    e2b_snapshot_endpoints, e2b_template_endpoints, space_endpoints,      network_endpoints,
+    e2b_snapshot_endpoints, e2b_template_endpoints, e2b_volume_endpoints, space_endpoints,      network_endpoints,
     credential_endpoints,   audit_endpoints,        e2b_secret_endpoints, NULL};
 static const Endpoint *const admin_api[] = {admin_endpoints, credential_endpoints, audit_endpoints,
                                             NULL};

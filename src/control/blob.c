@@ -81,6 +81,14 @@ bool blob_expire(Blob blob, int64_t time_ms, GError **error)
     return db_write(&BLOB_EXPIRE(blob, BLOB_WHOLE, time_ms), 1, false, error);
 }
 
+void blob_abandon(Blob blob, uint64_t piece)
+{
+    db_write(&DB_STATEMENT("UPDATE blob_expiries SET due_ms = 0"
+                           " WHERE tenant = ?1 AND name = ?2 AND piece = ?3",
+                           DB_TEXT_OF(blob.tenant), DB_TEXT_OF(blob.name), DB_NUMBER_OF(piece)),
+             1, false, NULL);
+}
+
 static bool add_to_batch(const DbValue *row, void *data)
 {
     Batch *batch = data;

@@ -52,5 +52,8 @@ bool blob_expire(Blob blob, int64_t time_ms, GError **error);
     DB_STATEMENT("DELETE FROM blob_expiries WHERE tenant = ?1 AND name = ?2 AND piece = ?3", \
                  DB_TEXT_OF((blob).tenant), DB_TEXT_OF((blob).name), DB_NUMBER_OF(piece))
 
+/* Lets a piece that was to expire do so now. One that has been kept stays. */
+void blob_abandon(Blob blob, uint64_t piece);
+
 /* Removes all that has expired. */
 bool blobs_sweep(GError **error);

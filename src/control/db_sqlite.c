@@ -14,7 +14,7 @@
 #include "base/log.h"
 #include "base/workers.h"
 
-#define MAX_COLUMNS 48
+#define MAX_COLUMNS 64
 #define SYNC_DELAY_US (50 * G_TIME_SPAN_MILLISECOND)
 
 typedef struct {

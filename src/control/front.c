@@ -7,6 +7,7 @@
 #include "control/e2b/address.h"
 #include "control/e2b/envd.h"
 #include "control/e2b/error.h"
+#include "control/e2b/volume_content.h"
 #include "control/port_pool.h"
 #include "control/port_proxy.h"
 #include "control/public_tls.h"
@@ -32,6 +33,8 @@ static void dispatch(HttpExchange *exchange, void *unused)
         port_proxy_serve(exchange, &address);
     else if (g_str_has_prefix(head->target, UPLOADS_PATH))
         uploads_serve(exchange);
+    else if (volume_content_claims(head))
+        volume_content_serve(exchange);
     else if (envd_claims(head))
         envd_serve(exchange, NULL);
     else

@@ -91,6 +91,9 @@ control = declare_dependency(
     'e2b/rpc_reader.c',
     'e2b/signature.c',
     'e2b/upload.c',
+    'e2b/volume_calls.c',
+    'e2b/volume_content.c',
+    'e2b/volumes.c',
 
     'image/bundle.c',
     'image/digest.c',
@@ -104,6 +107,15 @@ control = declare_dependency(
     'image/source.c',
     'image/tar.c',
     'image/unpack.c',
+
+    'volume/change.c',
+    'volume/collector.c',
+    'volume/content.c',
+    'volume/inode.c',
+    'volume/path.c',
+    'volume/serve.c',
+    'volume/tree.c',
+    'volume/volume.c',
     dependencies: control_libraries),
   dependencies: control_libraries)
 programs += {'space-control': {'sources': files('main.c'), 'dependencies': control}}

@@ -125,5 +125,33 @@ const char *const migrations[] = {
     "  tenant TEXT NOT NULL, hash TEXT NOT NULL, blob_name TEXT NOT NULL, size BIGINT NOT NULL,"
     "  due_ms BIGINT NOT NULL, PRIMARY KEY (tenant, hash));"
     "CREATE INDEX build_uploads_due ON build_uploads (due_ms)",
+
+    "ALTER TABLE sandboxes ADD COLUMN mounts BLOB NOT NULL DEFAULT '';"
+    "CREATE TABLE volumes ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, name TEXT NOT NULL,"
+    "  revision BIGINT NOT NULL, bytes BIGINT NOT NULL, files BIGINT NOT NULL);"
+    "CREATE UNIQUE INDEX volumes_named ON volumes (tenant, name) WHERE name <> '';"
+    "CREATE INDEX volumes_deleted ON volumes (id) WHERE name = '';"
+    "CREATE TABLE volume_inodes ("
+    "  volume TEXT NOT NULL, inode BIGINT NOT NULL, mode BIGINT NOT NULL, uid BIGINT NOT NULL,"
+    "  gid BIGINT NOT NULL, links BIGINT NOT NULL, size BIGINT NOT NULL,"
+    "  accessed_ns BIGINT NOT NULL, modified_ns BIGINT NOT NULL, changed_ns BIGINT NOT NULL,"
+    "  parent BIGINT NOT NULL, version BIGINT NOT NULL, due_ms BIGINT NOT NULL,"
+    "  target BLOB NOT NULL, PRIMARY KEY (volume, inode));"
+    "CREATE INDEX volume_inodes_due ON volume_inodes (due_ms) WHERE due_ms > 0;"
+    "CREATE TABLE volume_names ("
+    "  volume TEXT NOT NULL, folder BIGINT NOT NULL, name BLOB NOT NULL, inode BIGINT NOT NULL,"
+    "  place BIGINT NOT NULL, PRIMARY KEY (volume, folder, name));"
+    "CREATE INDEX volume_names_listed ON volume_names (volume, folder, place);"
+    "CREATE TABLE volume_blocks ("
+    "  volume TEXT NOT NULL, inode BIGINT NOT NULL, block BIGINT NOT NULL, piece BIGINT NOT NULL,"
+    "  size BIGINT NOT NULL, PRIMARY KEY (volume, inode, block));"
+    "CREATE TABLE volume_holds ("
+    "  volume TEXT NOT NULL, inode BIGINT NOT NULL, sandbox TEXT NOT NULL,"
+    "  PRIMARY KEY (volume, inode, sandbox));"
+    "CREATE TABLE volume_receipts ("
+    "  sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, slot BIGINT NOT NULL,"
+    "  generation BIGINT NOT NULL, id BIGINT NOT NULL, subject BIGINT NOT NULL,"
+    "  PRIMARY KEY (sandbox, slot))",
     NULL,
 };

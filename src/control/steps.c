@@ -103,6 +103,7 @@ static NodeStart start_request(const Sandbox *sandbox)
 {
     NodeStart start = {.rollback = sandbox->state == STATE_ROLLING_BACK,
                        .copies = sandbox->copies,
+                       .mounts = sandbox->mounts,
                        .resources = sandbox->resources,
                        .schedule = sandbox->policy.schedule,
                        .environment = sandbox->environment,

@@ -59,6 +59,7 @@ static const Column sandbox_columns[] = {
     COLUMN(Sandbox, "host_mask", host_mask),
     COLUMN(Sandbox, "https_ports", https_ports),
     COLUMN(Sandbox, "metadata", metadata),
+    COLUMN(Sandbox, "mounts", mounts),
 };
 
 static const Column event_columns[] = {

@@ -52,6 +52,7 @@ typedef struct {
     const char *host_mask;
     Bytes https_ports; /* of uint16_t */
     TextList metadata; /* a map */
+    Bytes mounts;      /* a list of VolumeMount */
 
     /* These are not stored. */
     uint32_t copies;    /* as in NodeStart */

@@ -7,6 +7,7 @@
 #include "control/egress/audit.h"
 #include "control/egress/custody.h"
 #include "control/versions.h"
+#include "control/volume/collector.h"
 
 #define PERIOD_US (2 * G_TIME_SPAN_SECOND)
 #define MAX_PAUSE_US (5 * G_TIME_SPAN_MINUTE)
@@ -16,7 +17,7 @@ static struct {
     bool (*run)(GError **error);
     int64_t pause_us, next_us;
 } sweeps[] = {
-    {versions_sweep}, {blobs_sweep},   {builds_sweep},
+    {versions_sweep}, {volumes_sweep}, {blobs_sweep},   {builds_sweep},
     {uploads_sweep},  {custody_sweep}, {audit_sweep},
 };
 

@@ -22,8 +22,8 @@ bool token_load_key(const char *path, GError **error)
 
 Token token_for(TokenKind kind, const char *sandbox)
 {
+    static const char *const labels[] = {"access:", "traffic:", "upload:", "volume:"};
     g_autoptr(GHmac) hmac = g_hmac_copy(keyed);
-    static const char *const labels[] = {"access:", "traffic:", "upload:"};
     g_hmac_update(hmac, (const guchar *)labels[kind], -1);
     g_hmac_update(hmac, (const guchar *)sandbox, -1);
     Token token;

@@ -2,10 +2,12 @@
 
 #include "base/error.h"
 #include "base/sealed.h"
+#include "control/control.h"
 #include "control/egress/audit.h"
 #include "control/egress/inject.h"
 #include "control/egress/leaves.h"
 #include "control/egress/network.h"
+#include "control/volume/serve.h"
 #include "wire/tunnel.h"
 
 #define THREADS 16
@@ -13,10 +15,12 @@
 static const struct {
     UplinkHandler *handle;
     bool even_ended; /* also for an execution that is over */
+    bool waits_on_blobs;
 } ops[UINT8_MAX + 1] = {
     [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
     [UPLINK_CERTIFICATE] = {leaves_issue},
     [UPLINK_CREDENTIALS] = {inject_answer},
+    [UPLINK_VOLUME] = {volume_serve_guest, .waits_on_blobs = true},
     [UPLINK_POLICY] = {network_send},
 };
 
@@ -97,7 +101,8 @@ static void on_request(Stream *stream, const StreamRequest *request, void *data)
     *task = (Task){stream, uplink->node, request->op,
                    g_bytes_new(request->payload.data, request->payload.size)};
     stream_set_handler(stream, &handler, task);
-    workers_run(workers, run_task, finish_task, task);
+    workers_run(ops[task->op].waits_on_blobs ? control.blobs : workers, run_task, finish_task,
+                task);
 }
 
 static void on_lost(const GError *error, void *data)

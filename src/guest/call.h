@@ -8,6 +8,7 @@
 #include "guest/list.h"
 #include "wire/channel.h"
 #include "wire/guest.h"
+#include "wire/volume.h"
 
 typedef struct Call Call;
 
@@ -38,6 +39,8 @@ typedef union {
     GuestWatch watch;
     GuestWatcher watcher;
     GuestDial dial;
+    GuestMounts mounts;
+    GuestServe serve;
 } Request;
 
 struct Call {

@@ -81,7 +81,7 @@ bool cgroup_set_frozen(Cgroup cgroup, bool frozen, Failure *failure)
            failure_from_errno(failure, "cannot %s the processes", frozen ? "freeze" : "thaw");
 }
 
-bool cgroup_wait_frozen(Failure *failure)
+bool cgroup_wait_frozen(bool (*excused)(void), Failure *failure)
 {
     char text[64];
     uint64_t deadline = loop_now() + FREEZE_LIMIT_MS;
@@ -91,6 +91,8 @@ bool cgroup_wait_frozen(Failure *failure)
                                "a process is stuck in the kernel, and did not freeze within %d s",
                                FREEZE_LIMIT_MS / 1000);
         poll(&(struct pollfd){events_fd, POLLPRI}, 1, FREEZE_CHECK_MS);
+        if (excused())
+            break;
     }
     return true;
 }

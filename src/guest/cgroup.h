@@ -26,8 +26,12 @@ int cgroup_descriptor(Cgroup cgroup);
 /* 0 is no limit. */
 bool cgroup_limit_processes(uint32_t limit, Failure *failure);
 bool cgroup_set_frozen(Cgroup cgroup, bool frozen, Failure *failure);
-/* Blocks until every process of the workload has stopped, within a time limit. */
-bool cgroup_wait_frozen(Failure *failure);
+/*
+ * Blocks until every process of the workload has stopped, within a time limit. One that waits in
+ * the kernel for the host cannot, since the host says nothing more; nor can it leave the kernel. So
+ * the wait also ends once `excused` is true.
+ */
+bool cgroup_wait_frozen(bool (*excused)(void), Failure *failure);
 /* Kills the warm-up commands, and whatever their login files have left running. */
 void cgroup_end_rehearsal(void);
 uint64_t cgroup_cpu_us(void);

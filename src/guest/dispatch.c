@@ -10,6 +10,7 @@
 #include "guest/ping.h"
 #include "guest/port.h"
 #include "guest/process.h"
+#include "guest/volume.h"
 #include "guest/watch.h"
 
 static void report_logs(Call *call)
@@ -46,6 +47,8 @@ static void (*const servers[UINT8_MAX + 1])(Call *call) = {
     [GUEST_WATCH_POLL] = watch_poll,
     [GUEST_WATCH_REMOVE] = watch_remove,
     [GUEST_DIAL] = dial_start,
+    [GUEST_VOLUME_MOUNT] = volumes_mount,
+    [GUEST_VOLUME_SERVE] = volumes_serve,
 };
 
 /* Whoever repeats a request without a cursor has seen nothing of it yet. */

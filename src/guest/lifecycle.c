@@ -16,6 +16,8 @@
 #include "guest/network.h"
 #include "guest/port.h"
 #include "guest/process.h"
+#include "guest/volume_file.h"
+#include "guest/volume_link.h"
 #include "guest/watch.h"
 
 #define NS_PER_SECOND 1000000000
@@ -169,7 +171,7 @@ static void quiesce_work(void *data)
 {
     Quiescing *quiescing = data;
     const GuestQuiesce *request = &quiescing->call->request.quiesce;
-    if (request->freeze && !cgroup_wait_frozen(&quiescing->failure))
+    if (request->freeze && !cgroup_wait_frozen(volume_link_is_awaited, &quiescing->failure))
         return;
     if (request->sync && syncfs(root_fd) < 0)
         failure_from_errno(&quiescing->failure, "cannot write the disk");
@@ -205,6 +207,7 @@ void lifecycle_quiesce(Call *call)
         if (call->request.quiesce.retire)
             retire();
     }
+    volume_files_settle();
     job_start(&quiescing->job);
 }
 
@@ -212,7 +215,7 @@ void lifecycle_status(Call *call)
 {
     GuestStatus status = {.ready = state == ACTIVE,
                           .processes = (uint32_t)processes_running(),
-                          .streams = (uint32_t)port_stream_count() - 1,
+                          .streams = (uint32_t)port_stream_count() - 1 - volume_link_is_up(),
                           .idle_ms = port_idle_ms(),
                           .cpu_us = cgroup_cpu_us(),
                           .activity = port_activity()};

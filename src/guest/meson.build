@@ -37,6 +37,11 @@ guest_sources = files(
   'tree.c',
   'trust.c',
   'unpacker.c',
+  'volume.c',
+  'volume_file.c',
+  'volume_fuse.c',
+  'volume_link.c',
+  'volume_ops.c',
   'watch.c',
 ) + base_portable + wire_portable
 

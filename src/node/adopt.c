@@ -7,6 +7,7 @@
 #include "node/capacity.h"
 #include "node/catalog.h"
 #include "node/guest.h"
+#include "node/mounts.h"
 #include "node/node.h"
 #include "node/sandbox.h"
 
@@ -23,8 +24,11 @@ static void thaw(void *id)
     LOCK_NAME(id);
     Sandbox sandbox;
     g_autoptr(GError) error = NULL;
-    if (!registry_get(id, &sandbox) || !sandbox_runs(&sandbox) ||
-        guest_thaw(sandbox.vm, &sandbox.record.execution, &error))
+    if (!registry_get(id, &sandbox) || !sandbox_runs(&sandbox))
+        return;
+    bool thawed = guest_thaw(sandbox.vm, &sandbox.record.execution, &error);
+    mounts_serve(sandbox.vm, &sandbox.record.execution);
+    if (thawed)
         return;
     if (error_status(error) == STATUS_DENY)
         sandbox_crash(&sandbox, error->message);

@@ -7,6 +7,7 @@
 #include "node/evidence.h"
 #include "node/gateway.h"
 #include "node/node.h"
+#include "wire/volume.h"
 
 /* Enough for a boot under emulation on a busy host. */
 #define GUEST_TIMEOUT_MS 120000
@@ -204,6 +205,11 @@ bool guest_run_start_command(Vm *vm, const NodeStart *start, unsigned timeout_ms
 bool guest_retire(Vm *vm, GError **error)
 {
     return ask(vm, GUEST_QUIESCE, &(GuestQuiesce){.freeze = true, .retire = true}, NULL, error);
+}
+
+bool guest_mount(Vm *vm, Bytes mounts, GError **error)
+{
+    return ask(vm, GUEST_VOLUME_MOUNT, &(GuestMounts){mounts}, NULL, error);
 }
 
 bool guest_status(Vm *vm, GuestStatus *status, GError **error)

@@ -35,6 +35,9 @@ bool guest_rehearse(Vm *vm, const char *command, GError **error);
 /* The same in a user's template: it runs no login file, writes nothing, and needs no shell. */
 bool guest_rehearse_gently(Vm *vm, GError **error);
 
+/* Leaves it with just this list of VolumeMount. */
+bool guest_mount(Vm *vm, Bytes mounts, GError **error);
+
 bool guest_status(Vm *vm, GuestStatus *status, GError **error);
 /* Has the guest write its file system to its disk. */
 bool guest_sync(Vm *vm, GError **error);

@@ -25,6 +25,7 @@ node = declare_dependency(
     'machine.c',
     'manifest.c',
     'memory.c',
+    'mounts.c',
     'objects_folder.c',
     'origin.c',
     'packing.c',

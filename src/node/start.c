@@ -9,6 +9,7 @@
 #include "node/drain.h"
 #include "node/gateway.h"
 #include "node/guest.h"
+#include "node/mounts.h"
 #include "node/node.h"
 #include "node/origin.h"
 #include "node/report.h"
@@ -192,6 +193,7 @@ static bool bring_up(Start *job, GError **error)
                        : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
                                           : recover(job, error);
     if (!vm || !guest_activate(vm, &job->record.execution, start, error) ||
+        !mounts_start(vm, &job->record.execution, start, error) ||
         (job->outcome->booted &&
          (!gateway_assign(vm, &job->record.execution, &start->egress, error) ||
           !restart_services(job, vm, error))) ||
@@ -280,6 +282,8 @@ bool start_resume(const Execution *execution, const NodeStart *start, GError **e
         guest_activate(sandbox.vm, execution, start, &fault) &&
         registry_persist(&resumed.record, &fault)) {
         registry_put(&resumed);
+        if (start->mounts.size > 0)
+            mounts_serve(sandbox.vm, execution);
         return true;
     }
     sandbox_end_vm(&sandbox, true, NULL);

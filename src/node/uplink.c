@@ -47,6 +47,16 @@ void uplink_accept(Stream *stream)
     choose();
 }
 
+Stream *uplink_open(UplinkOp op, const Execution *execution, Bytes body,
+                    const StreamHandler *handler, void *data)
+{
+    auto_buffer Buffer buffer = {0};
+    StreamRequest request = {op, .payload =
+                                     message_encode(&uplink_request_schema,
+                                                    &(UplinkRequest){*execution, body}, &buffer)};
+    return chosen ? stream_open(link_channel(chosen), &request, handler, data) : NULL;
+}
+
 static void on_gateway_request(Stream *stream, const StreamRequest *request, void *data)
 {
     Gateway *gateway = data;

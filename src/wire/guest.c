@@ -1,4 +1,5 @@
 #include "wire/guest.h"
+#include "wire/volume.h"
 
 DEFINE_SCHEMA(guest_activate_schema, GuestActivate, EXECUTION_FIELDS(GuestActivate),
               FIELD(GuestActivate, realtime_ns), FIELD(GuestActivate, seed),
@@ -137,6 +138,8 @@ static const GuestOpInfo ops[] = {
     [GUEST_WATCH_CREATE] = {PURPOSE_FILES, &guest_watch_schema, false},
     [GUEST_WATCH_POLL] = {PURPOSE_FILES, &guest_watcher_schema, false},
     [GUEST_WATCH_REMOVE] = {PURPOSE_FILES, &guest_watcher_schema, false},
+    [GUEST_VOLUME_MOUNT] = {PURPOSE_LIFECYCLE, &guest_mounts_schema, true},
+    [GUEST_VOLUME_SERVE] = {PURPOSE_LIFECYCLE, &guest_serve_schema, true},
     [GUEST_DIAL] = {PURPOSE_PORT, &guest_dial_schema, true},
 };
 

@@ -51,6 +51,10 @@ typedef enum {
 
     /* GuestDial; < READY, or STATUS_UNAVAILABLE; then DATA... END each way */
     GUEST_DIAL = 80,
+
+    /* Only the node asks these; see volume.h. */
+    GUEST_VOLUME_MOUNT = 112, /* GuestMounts */
+    GUEST_VOLUME_SERVE,       /* GuestServe; < VolumeRequest..., > VolumeReply... */
 } GuestOp;
 
 typedef enum {

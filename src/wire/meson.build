@@ -1,5 +1,6 @@
 # These need only libc, so the guest daemon shares them.
-wire_portable = files('channel.c', 'execution.c', 'frame.c', 'guest.c', 'message.c', 'stream.c')
+wire_portable = files('channel.c', 'execution.c', 'frame.c', 'guest.c', 'message.c', 'stream.c',
+  'volume.c')
 
 wire = declare_dependency(
   link_with: static_library('wire', wire_portable,

@@ -11,7 +11,8 @@ DEFINE_SCHEMA(node_start_schema, NodeStart, FIELD(NodeStart, template), FIELD(No
               FIELD(NodeStart, copies), RESOURCES_FIELDS(NodeStart, resources),
               SCHEDULE_FIELDS(NodeStart, schedule), FIELD(NodeStart, environment),
               FIELD(NodeStart, egress), FIELD(NodeStart, user), FIELD(NodeStart, directory),
-              FIELD(NodeStart, start_command), FIELD(NodeStart, ready_command));
+              FIELD(NodeStart, start_command), FIELD(NodeStart, ready_command),
+              FIELD(NodeStart, mounts));
 
 DEFINE_SCHEMA(node_outcome_schema, NodeOutcome, FIELD(NodeOutcome, booted),
               FIELD(NodeOutcome, kept), FIELD(NodeOutcome, memory_ms));

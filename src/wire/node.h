@@ -119,6 +119,7 @@ typedef struct {
     const char *user, *directory; /* for commands that name none */
     /* Each a GuestStart, or empty. The template's, which run again if the guest boots. */
     Bytes start_command, ready_command;
+    Bytes mounts; /* a list of VolumeMount */
 } NodeStart;
 
 typedef struct {

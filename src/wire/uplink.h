@@ -20,6 +20,7 @@ typedef enum {
 
     /* From here on they are the node's own. */
     UPLINK_FIRST_OF_NODE = 32,
+    UPLINK_VOLUME = UPLINK_FIRST_OF_NODE, /* VolumeRequest; reply VolumeReply */
 } UplinkOp;
 
 typedef struct {

@@ -207,7 +207,6 @@ test('a bad create is refused with its cause, and leaves nothing', async (t) => 
     [json({ envVars: { 'A=B': '' } }), 400, /A=B/],
     [json({ envVars: { A: '\0' } }), 400, /NUL/],
     unsupported('iam', { iam: { tokens: {} } }),
-    unsupported('volumeMounts', { volumeMounts: [{ name: 'a', path: '/a' }] }),
     unsupported('egressProxy', { network: { egressProxy: { address: 'a.test:1', tls: { enabled: true } } } }),
     unsupported('novelty', { novelty: 1 }),
     unsupported('novelty', { network: { novelty: 1 } }),

@@ -2,6 +2,7 @@
 
 #include "control/control.h"
 #include "control/e2b/envd.h"
+#include "control/e2b/volumes.h"
 #include "control/json.h"
 #include "control/token.h"
 
@@ -52,11 +53,12 @@ json_t *e2b_describe_listed(const Sandbox *sandbox)
     json_t *object = describe_names(sandbox);
     const Resources *resources = &sandbox->resources;
     json_object_update_new(
-        object, json_pack("{s:o, s:o, s:i, s:i, s:i, s:s, s:o, s:[]}", "startedAt",
+        object, json_pack("{s:o, s:o, s:i, s:i, s:i, s:s, s:o, s:o}", "startedAt",
                           json_time(sandbox->created_ms), "endAt", json_time(sandbox->deadline_ms),
                           "cpuCount", resources->cpus, "memoryMB", resources->memory_mib,
                           "diskSizeMB", resources->disk_mib, "state", e2b_state(sandbox),
-                          "metadata", e2b_describe_map(sandbox->metadata), "volumeMounts"));
+                          "metadata", e2b_describe_map(sandbox->metadata), "volumeMounts",
+                          e2b_describe_mounts(sandbox->mounts)));
     /* The Python SDK needs both fields even of a sandbox that is kept for ever. */
     int64_t retention = sandbox->policy.expire_after_seconds;
     json_object_set_new(object, "pausedRetentionSeconds",

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "control/e2b/envd.h"
 #include "control/e2b/network.h"
+#include "control/e2b/volumes.h"
 #include "control/json.h"
 #include "control/route.h"
 
@@ -16,6 +17,7 @@ void create_options_clear(CreateOptions *options)
     buffer_clear(&options->environment);
     buffer_clear(&options->metadata);
     buffer_clear(&options->https_ports);
+    buffer_clear(&options->mounts);
 }
 
 static bool is_empty(const json_t *value)
@@ -159,11 +161,12 @@ bool create_options_read(const char *tenant, const json_t *body, CreateOptions *
         !read_inbound(network, options, error) || !read_outbound(body, network, options, error) ||
         !read_lifecycle(body, options->policy, error) ||
         !refuse_unless_empty(body, "iam", "there are no workload tokens", error) ||
-        !refuse_unless_empty(body, "volumeMounts", "there are no volumes", error))
+        !e2b_read_mounts(tenant, body, &options->mounts, error))
         return false;
 
     wish->environment = text_list_of(&options->environment);
     wish->metadata = text_list_of(&options->metadata);
+    wish->mounts = buffer_bytes(&options->mounts);
     wish->https_ports = buffer_bytes(&options->https_ports);
     return true;
 }

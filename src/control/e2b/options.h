@@ -9,7 +9,7 @@ typedef struct {
     Sandbox wish; /* borrows from the body and from the buffers here */
     char *origin, *network;
     json_t *policy; /* the settings that the options stand for */
-    Buffer environment, metadata, https_ports;
+    Buffer environment, metadata, https_ports, mounts;
 } CreateOptions;
 
 /* A template's or snapshot's name without E2B's tag for the only version that one has here. */
