@@ -25,10 +25,19 @@ typedef struct {
     GError *error;
 } Job;
 
-static const Endpoint *const public_api[] = {
-    e2b_list_endpoints,     e2b_observe_endpoints,  e2b_build_endpoints,  e2b_sandbox_endpoints,
-    e2b_snapshot_endpoints, e2b_template_endpoints, e2b_volume_endpoints, space_endpoints,      network_endpoints,
-    credential_endpoints,   audit_endpoints,        e2b_secret_endpoints, NULL};
+static const Endpoint *const public_api[] = {e2b_list_endpoints,
+                                             e2b_observe_endpoints,
+                                             e2b_build_endpoints,
+                                             e2b_sandbox_endpoints,
+                                             e2b_snapshot_endpoints,
+                                             e2b_template_endpoints,
+                                             e2b_volume_endpoints,
+                                             space_endpoints,
+                                             network_endpoints,
+                                             credential_endpoints,
+                                             audit_endpoints,
+                                             e2b_secret_endpoints,
+                                             NULL};
 static const Endpoint *const admin_api[] = {admin_endpoints, credential_endpoints, audit_endpoints,
                                             NULL};
 

@@ -17,7 +17,7 @@ static struct {
     bool (*run)(GError **error);
     int64_t pause_us, next_us;
 } sweeps[] = {
-    {versions_sweep}, {volumes_sweep}, {blobs_sweep},   {builds_sweep},
+    {versions_sweep}, {volumes_sweep}, {blobs_sweep}, {builds_sweep},
     {uploads_sweep},  {custody_sweep}, {audit_sweep},
 };
 

@@ -8,7 +8,7 @@ typedef enum {
     TOKEN_ACCESS,  /* processes and files */
     TOKEN_TRAFFIC, /* ports that are not public */
     TOKEN_UPLOAD,  /* of a build; it is for a link, where the others are for a sandbox */
-    TOKEN_VOLUME, /* contents; it is derived from the volume's ID */
+    TOKEN_VOLUME,  /* contents; it is derived from the volume's ID */
 } TokenKind;
 
 typedef struct {

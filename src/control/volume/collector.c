@@ -123,8 +123,8 @@ bool volumes_collect(int64_t now, GError **error)
         /* The volume may have been deleted meanwhile, or another collector have been first. */
         g_auto(Change) change = {.request = &due};
         g_autoptr(GError) fault = NULL;
-        if (!change_make(&change, collect_inode, &now, &fault) &&
-            fault->domain != VOLUME_ERROR && error_status(fault) != STATUS_NOT_FOUND) {
+        if (!change_make(&change, collect_inode, &now, &fault) && fault->domain != VOLUME_ERROR &&
+            error_status(fault) != STATUS_NOT_FOUND) {
             g_propagate_error(error, g_steal_pointer(&fault));
             return false;
         }
