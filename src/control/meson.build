@@ -128,3 +128,4 @@ unit_tests += {'route': [control], 'state': [control]}
 # Of the guest's library it takes only the unpacker, so no name is defined twice.
 unit_tests += {'unpack': [guest, control]}
 unit_tests += {'templates': [control]}
+unit_tests += {'credentials': [control]}

@@ -160,7 +160,7 @@ test("E2B's secrets", async () => {
 
   await inParallel(4, 4, (index) => Secret.create(`more-${index}`, newValue(), options))
   const pages = []
-  for (const all = Secret.list({ ...options, limit: 2 }); all.hasNext; )
+  for (const all = Secret.list({ ...options, limit: 2 }); all.hasNext;)
     pages.push((await all.nextItems()).map(({ name }) => name))
   assert.deepEqual([pages.length, new Set(pages.flat()).size], [3, 5])
 
@@ -254,7 +254,10 @@ test('the audit log is filtered, paged and exported', async () => {
   for (const query of [{ allowed: false }, { type: 'network' }, { host: 'a.test' }])
     assert.deepEqual(await egress.audit(query), [])
   for (const query of ['type=cred', 'since=yesterday', 'sandboxID=a', `tenant=${tenant.name}`])
-    assert.match(await refusal(tenant, 'GET', `/space/v1/audit?${query}`), RegExp(query.split('=')[0]))
+    assert.match(
+      await refusal(tenant, 'GET', `/space/v1/audit?${query}`),
+      RegExp(query.split('=')[0]),
+    )
 
   for (const query of ['', '?limit=7']) {
     const { text } = await api(tenant, 'GET', `/space/v1/audit/export${query}`)

@@ -60,7 +60,7 @@ static bool export(ApiCall *call, GError **error)
 }
 
 const Endpoint audit_endpoints[] = {
-    {"GET", "/space/v1/audit", list, 200, WAITS_ON_GUEST},
-    {"GET", "/space/v1/audit/export", export, 200, WAITS_ON_GUEST},
+    {"GET", "/space/v1/audit", list, 200, WAITS_ON_DATABASE},
+    {"GET", "/space/v1/audit/export", export, 200, WAITS_ON_DATABASE},
     {0},
 };

@@ -151,8 +151,9 @@ GPtrArray *credential_store_served(const Sandbox *sandbox, GError **error)
                       error);
 }
 
-#define IN_SCOPE(sandbox, rest) \
-    (*(sandbox) ? HELD_BY("?2") " AND tenant = ?1" rest : "tenant = ?1 AND sandbox = ?2" rest)
+#define IN_SCOPE(sandbox, rest)                                                            \
+    (*(sandbox) ? HELD_BY("(SELECT id FROM sandboxes WHERE tenant = ?1 AND id = ?2)") rest \
+                : "tenant = ?1 AND sandbox = ?2" rest)
 
 GPtrArray *credential_store_list(const char *tenant, const char *sandbox, Cursor after,
                                  int64_t limit, GError **error)

@@ -43,7 +43,8 @@ export async function api(installation, method, target, value) {
   const headers = { 'x-api-key': installation.key, 'content-type': 'application/json' }
   const body = JSON.stringify(value)
   const response = await request(installation, target, { method, headers, body })
-  if (target.startsWith('/space/v1/')) assertDescribed(method, target.split('?')[0], value, response)
+  if (target.startsWith('/space/v1/'))
+    assertDescribed(method, target.split('?')[0], value, response)
   return response
 }
 
