@@ -129,3 +129,4 @@ unit_tests += {'route': [control], 'state': [control]}
 unit_tests += {'unpack': [guest, control]}
 unit_tests += {'templates': [control]}
 unit_tests += {'credentials': [control]}
+unit_tests += {'volume': [control, declare_dependency(link_args: '-Wl,--wrap=nodes_call_any')]}

@@ -206,6 +206,7 @@ test('a bad create is refused with its cause, and leaves nothing', async (t) => 
     [json({ metadata: { text: 'x'.repeat(70_000) } }), 400, /metadata is larger/],
     [json({ envVars: { 'A=B': '' } }), 400, /A=B/],
     [json({ envVars: { A: '\0' } }), 400, /NUL/],
+    [json({ templateID: 'mcp-gateway', mcp: {} }), 404, /option mcp needs a template/],
     unsupported('iam', { iam: { tokens: {} } }),
     unsupported('egressProxy', { network: { egressProxy: { address: 'a.test:1', tls: { enabled: true } } } }),
     unsupported('novelty', { novelty: 1 }),

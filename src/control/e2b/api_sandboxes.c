@@ -42,6 +42,11 @@ static bool create(ApiCall *call, GError **error)
 
     g_autoptr(Sandbox) sandbox =
         create_sandbox(&options.wish, options.origin, options.policy, error);
+    if (!sandbox && error_status(*error) == STATUS_NOT_FOUND &&
+        json_is_object(json_object_get(call->body, "mcp")))
+        return fail_context(
+            error,
+            "the option mcp needs a template with an MCP gateway, and Space has none built in");
     if (!sandbox)
         return false;
     if (!key)
