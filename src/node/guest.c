@@ -164,11 +164,11 @@ bool guest_rehearse(Vm *vm, const char *command, GError **error)
            (!command || run_shell(vm, "-lc", command, GUEST_TIMEOUT_MS, error));
 }
 
-bool guest_rehearse_gently(Vm *vm, GError **error)
+bool guest_rehearse_gently(Vm *vm, const char *command, GError **error)
 {
     if (!guest_rehearse(vm, NULL, error))
         return false;
-    run_shell(vm, "-c", "sleep 0.001; echo", GENTLE_TIMEOUT_MS, NULL);
+    run_shell(vm, "-c", command, GENTLE_TIMEOUT_MS, NULL);
     return true;
 }
 

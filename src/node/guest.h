@@ -32,8 +32,8 @@ bool guest_retire(Vm *vm, GError **error);
  * command, to warm what the real ones will use.
  */
 bool guest_rehearse(Vm *vm, const char *command, GError **error);
-/* The same in a user's template: it runs no login file, writes nothing, and needs no shell. */
-bool guest_rehearse_gently(Vm *vm, GError **error);
+/* The same in a user's template: it runs no login file, and may lack the shell or the command. */
+bool guest_rehearse_gently(Vm *vm, const char *command, GError **error);
 
 /* Leaves it with just this list of VolumeMount. */
 bool guest_mount(Vm *vm, Bytes mounts, GError **error);

@@ -51,27 +51,25 @@ static bool can_restore(const Snapshot *template, const NodeStart *start)
     return false;
 }
 
+static Vm *launch(const Snapshot *source, const NodeStart *start, bool *booted, GError **error)
+{
+    *booted = !source || !can_restore(source, start);
+    return *booted ? boot_copy(source, start->resources, error) : pool_take(source, error);
+}
+
 Vm *origin_launch(const char *tenant, const NodeStart *start, bool *booted, GError **error)
 {
-    g_autoptr(Snapshot) opened = NULL;
-    const Snapshot *source = NULL;
-    switch (template_kind(start->template)) {
-    case TEMPLATE_BLANK:
-        *booted = true;
-        return boot_copy(NULL, start->resources, error);
-    case TEMPLATE_LAYER:
-        source = opened = layers_open(start->template, error);
-        break;
-    case TEMPLATE_VERSION:
-        source = opened = versions_open(tenant, start->template, error);
-        break;
-    case TEMPLATE_BASE:
-        if (!(source = template_base()))
-            fail(error, STATUS_UNAVAILABLE, "the node has no base template yet");
-        break;
-    }
-    if (!source)
+    TemplateKind kind = template_kind(start->template);
+    if (kind == TEMPLATE_BLANK)
+        return launch(NULL, start, booted, error);
+    if (kind == TEMPLATE_BASE) {
+        if (template_base())
+            return launch(template_base(), start, booted, error);
+        fail(error, STATUS_UNAVAILABLE, "the node has no base template yet");
         return NULL;
-    *booted = !can_restore(source, start);
-    return *booted ? boot_copy(source, start->resources, error) : pool_take(source, error);
+    }
+    g_autoptr(Snapshot) source = kind == TEMPLATE_LAYER
+                                     ? layers_open(start->template, error)
+                                     : versions_open(tenant, start->template, error);
+    return source ? launch(source, start, booted, error) : NULL;
 }

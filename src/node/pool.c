@@ -13,6 +13,8 @@
 #define QUIET_US (50 * G_TIME_SPAN_MILLISECOND)
 /* What most commands do: start a program, wait for it, and write a file. */
 #define WARM_UP "sleep 0.001 && echo >.warm && rm .warm"
+/* A template's own processes may be watching its files. */
+#define GENTLE_WARM_UP "sleep 0.001; echo"
 #define RETRY_US (5 * G_TIME_SPAN_SECOND)
 #define REVIEW_US G_TIME_SPAN_SECOND
 #define STUCK_US (5 * G_TIME_SPAN_SECOND)
@@ -43,7 +45,7 @@ static Vm *restore(const Snapshot *template, bool background, GError **error)
 static bool warm_up(const Pool *pool, Vm *vm, GError **error)
 {
     if (pool != &pools.base)
-        return guest_rehearse_gently(vm, error);
+        return guest_rehearse_gently(vm, GENTLE_WARM_UP, error);
     return guest_rehearse(vm, WARM_UP, error) && guest_rehearse(vm, "echo", error);
 }
 

@@ -11,6 +11,12 @@
 #include "node/template.h"
 #include "node/transfer.h"
 
+/* What this reads is in the saved memory, which all sandboxes share. It writes no file. */
+#define WARM_UP                                                                          \
+    "cat /etc/profile /etc/profile.d/* /etc/bash.bashrc ~/.profile ~/.bashrc "           \
+    "/bin/{chmod,cp,date,grep,ls,mkdir,mv,rm,sed,sh,sleep} /usr/bin/{env,head,id,tail} " \
+    "&>/dev/null"
+
 static bool check_id(const char *id, GError **error)
 {
     return (name_is_valid(id) && template_kind(id) == TEMPLATE_VERSION) ||
@@ -39,7 +45,6 @@ static bool turn_into_template(const char *dir, const char *id, GError **error)
     return snapshot_commit(dir, record, error);
 }
 
-/* What the rehearsal reads is in the saved memory, which all its sandboxes share. */
 static bool save_builder(const Sandbox *builder, const char *id, const char *dir, GError **error)
 {
     Vm *vm = builder->vm;
@@ -48,7 +53,7 @@ static bool save_builder(const Sandbox *builder, const char *id, const char *dir
     Capture capture = {vm, disk, -1, draft, {.machine = vm->record.machine}};
     g_strlcpy(capture.record.info.id, id, NAME_SIZE);
     g_strlcpy(capture.record.template, vm->record.template, NAME_SIZE);
-    return disk >= 0 && guest_retire(vm, error) && guest_rehearse_gently(vm, error) &&
+    return disk >= 0 && guest_retire(vm, error) && guest_rehearse_gently(vm, WARM_UP, error) &&
            guest_sync(vm, error) && capture_all(&capture, true, error) &&
            turn_into_template(draft, id, error) && storage_rename(draft, dir, error);
 }
