@@ -34,6 +34,11 @@ bool ip_is_v4(Ip ip)
     return memcmp(ip.bytes, v4_prefix.bytes, V4_OFFSET) == 0;
 }
 
+bool ip_is_loopback(Ip ip)
+{
+    return ip_is_v4(ip) ? ip.bytes[V4_OFFSET] == IN_LOOPBACKNET : ip_equal(ip, (Ip){{[15] = 1}});
+}
+
 Ip ip_of_v4(struct in_addr address)
 {
     Ip ip = v4_prefix;

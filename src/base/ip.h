@@ -30,6 +30,7 @@ IpText ip_text(Ip ip);
 
 bool ip_equal(Ip a, Ip b);
 bool ip_is_v4(Ip ip);
+bool ip_is_loopback(Ip ip);
 Ip ip_of_v4(struct in_addr address);
 struct in_addr ip_v4(Ip ip);
 

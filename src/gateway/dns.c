@@ -93,7 +93,7 @@ static void on_looked_up(LookupResult result, const Addresses *addresses, void *
     size_t usable = 0;
     for (size_t i = 0; i < addresses->count; i++) {
         Ip address = addresses->items[i];
-        if (ip_is_v4(address) && ntohl(ip_v4(address).s_addr) >> 24 != IN_LOOPBACKNET) {
+        if (ip_is_v4(address) && !ip_is_loopback(address)) {
             dns_reply_add_address(&reply, address, addresses->ttl);
             usable++;
         }

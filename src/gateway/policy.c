@@ -113,7 +113,7 @@ Verdict policy_judge(const Destination *destination, EgressProtocol protocol)
 bool policy_uses_operators_proxy(const Destination *destination)
 {
     /* A name that the guest merely claims must not take it past the proxy. */
-    return *settings.proxy &&
+    return *settings.proxy && !ip_is_loopback(destination->address) &&
            !proxy_is_bypassed(settings.no_proxy, names_vouch(destination) ? destination->host : "",
                               destination->address);
 }

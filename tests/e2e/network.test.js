@@ -240,6 +240,7 @@ attempt(lambda: exchange('${a.name}', 80, b'\\0 GET / HTTP/1.1'))`,
       net.createServer((socket) => socket.end(Buffer.alloc(MIB))),
       9003,
     )
+    await setPolicy(sandbox, { default: 'deny' }) // ends the UDP flows, which would count
     await setPolicy(sandbox, { limits: { connections: 3, kibPerSecond: 512 } })
     const [seconds, ...outcomes] = await python(
       sandbox,
@@ -315,7 +316,7 @@ test('a tighter policy ends a download, and holds after a fork, a resume and a r
   seenByB.length = 0
   await background(
     sandbox,
-    `while :; do printf 'GET / HTTP/1.0\\r\\n\\r\\n' >/dev/tcp/${b.address}/80; sleep 0.02; done 2>/dev/null`,
+    `while :; do printf 'GET / HTTP/1.0\\r\\n\\r\\n' >/dev/tcp/${b.address}/80; read -t 0.05 <&3; done 3<> <(:) 2>/dev/null`,
   )
   const check = async (one) =>
     assert.equal(
@@ -323,7 +324,7 @@ test('a tighter policy ends a download, and holds after a fork, a resume and a r
       'A /\nfailed',
     )
 
-  const [child] = await sandbox.fork()
+  const [child] = await sandbox.fork({ timeoutMs: 300_000 })
   t.after(() => child.kill())
   await check(child)
   await until(

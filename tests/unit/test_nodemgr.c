@@ -96,12 +96,12 @@ static void test_names(void)
 static void test_askers(void)
 {
     g_auto(FdList) launch_fds = open_launch_fds();
-    const FdList none = {0};
+    const FdList none = {0}, one = {{launch_fds.fds[LAUNCH_FD_GATEWAY_SOCKET]}, 1};
     ManagerRequest request = good_launch;
     for (request.op = MANAGER_LAUNCH; request.op <= MANAGER_CERTIFICATE; request.op++) {
         bool launches = request.op == MANAGER_LAUNCH, nodes = request.op != MANAGER_CERTIFICATE;
         unsigned owner = nodes ? USER_NODE : USER_CONTROL, other = nodes ? USER_CONTROL : USER_NODE;
-        const FdList *right = launches ? &launch_fds : &none;
+        const FdList *right = launches ? &launch_fds : request.op == MANAGER_GATEWAY ? &one : &none;
         const FdList *wrong = launches ? &none : &launch_fds;
         g_assert_cmpint(check(owner, &request, right), ==, STATUS_OK);
         g_assert_cmpint(check(other, &request, right), ==, STATUS_FORBIDDEN);
