@@ -13,7 +13,7 @@
 #define PACKED_KERNEL "/boot/vmlinuz"
 
 /* Raise it when the same packages and daemon come to give another initramfs. */
-#define INITRAMFS_VERSION "1"
+#define INITRAMFS_VERSION "2"
 
 typedef struct {
     const char *tree, *log;

@@ -7,11 +7,11 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "guest/disk.h"
 #include "guest/failure.h"
 #include "guest/kernel.h"
+#include "guest/modules.h"
 #include "guest/resource.h"
 #include "wire/guest.h"
 
@@ -84,21 +84,6 @@ static void mount_one(const Mount *entry)
         die("cannot mount %s", entry->path);
 }
 
-static void load_modules(void)
-{
-    glob_t found = {0};
-    glob("/modules/*.ko", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *path = found.gl_pathv[i];
-        auto_close int fd = kernel_open(AT_FDCWD, path, O_RDONLY);
-        if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST)
-            die("cannot load %s", path);
-        /* The initramfs is memory. */
-        unlink(path);
-    }
-    globfree(&found);
-}
-
 static int mount_root(void)
 {
     return mount(ROOT_DISK, NEW_ROOT, "ext4", MS_NOATIME, "discard,noinit_itable");
@@ -156,9 +141,10 @@ int boot_system(void)
 {
     umask(022);
     mount_one(&devices);
-    load_modules();
+    auto_close int modules = modules_start();
     switch_root();
     furnish();
+    modules_offer(modules);
     disk_grow(ROOT_DISK);
     tune();
     return kernel_wait(open_port, "open the port " GUEST_PORT_NAME);

@@ -2,13 +2,18 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "guest/journal.h"
 #include "guest/kernel.h"
 #include "guest/loop.h"
 
+#define MOUNT_POINT "/sys/fs/cgroup"
+/* systemd takes the cgroup above one of this name for the top of its own. */
+#define INIT_CGROUP "workload/init.scope"
 #define MEMORY_RESERVE (24 * MIB)
 #define RESCUE_PROCESSES "64"
 #define FREEZE_LIMIT_MS 10000
@@ -25,7 +30,7 @@ static struct {
     [CGROUP_REHEARSAL] = {"rehearsal"},
 };
 
-static int process_limit_fd, events_fd, cpu_fd, rehearsers_fd;
+static int top, process_limit_fd, events_fd, cpu_fd, rehearsers_fd;
 static uint32_t process_limit;
 
 static uint64_t workload_memory(void)
@@ -38,21 +43,46 @@ static uint64_t workload_memory(void)
     return available > 2 * reserve ? available - reserve : available / 2;
 }
 
+/* A namespace has its top where its maker is. The daemon goes on to hold the real top open. */
+static void show_only_workload(int workload)
+{
+    kernel_set(workload, "cgroup.procs", "0");
+    if (unshare(CLONE_NEWCGROUP) < 0 || umount2(MOUNT_POINT, MNT_DETACH) < 0 ||
+        mount("cgroup2", MOUNT_POINT, "cgroup2", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        die("cannot make the workload's cgroup namespace");
+    kernel_set(top, "cgroup.procs", "0");
+}
+
+void cgroup_create(bool all_controllers)
+{
+    top = kernel_open(AT_FDCWD, MOUNT_POINT, O_DIRECTORY);
+    /* Without "cpu" the kernel shares time by session, so a fork bomb gets one command's share. */
+    kernel_set(top, "cgroup.subtree_control",
+               all_controllers ? "+memory +pids +cpu +cpuset +io" : "+memory +pids");
+    for (size_t i = 0; i < COUNT_OF(cgroups); i++)
+        mkdirat(top, cgroups[i].path, 0755);
+
+    auto_close int workload = kernel_open(top, cgroups[CGROUP_WORKLOAD].path, O_DIRECTORY);
+    show_only_workload(workload);
+    kernel_set(workload, "cgroup.subtree_control", "+pids");
+    kernel_set(workload, "memory.max", NUMBER_TEXT(workload_memory()));
+    kernel_set(workload, "cgroup.freeze", "1");
+}
+
+void cgroup_adopt_init(void)
+{
+    mkdirat(top, INIT_CGROUP, 0755);
+    kernel_set(top, INIT_CGROUP "/cgroup.procs", "1");
+}
+
 void cgroup_init(void)
 {
-    auto_close int root = kernel_open(AT_FDCWD, "/sys/fs/cgroup", O_DIRECTORY);
-    /* Without "cpu" the kernel shares time by session, so a fork bomb gets one command's share. */
-    kernel_set(root, "cgroup.subtree_control", "+memory +pids");
     for (size_t i = 0; i < COUNT_OF(cgroups); i++) {
-        mkdirat(root, cgroups[i].path, 0755);
-        cgroups[i].folder = kernel_open(root, cgroups[i].path, O_DIRECTORY);
+        cgroups[i].folder = kernel_open(top, cgroups[i].path, O_DIRECTORY);
         cgroups[i].freezer = kernel_open(cgroups[i].folder, "cgroup.freeze", O_WRONLY);
     }
 
     int workload = cgroups[CGROUP_WORKLOAD].folder;
-    kernel_set(workload, "cgroup.subtree_control", "+pids");
-    kernel_set(workload, "memory.max", NUMBER_TEXT(workload_memory()));
-    kernel_set(workload, "cgroup.freeze", "1");
     kernel_set(cgroups[CGROUP_RESCUE].folder, "pids.max", RESCUE_PROCESSES);
     process_limit_fd = kernel_open(cgroups[CGROUP_MAIN].folder, "pids.max", O_WRONLY);
     events_fd = kernel_open(workload, "cgroup.events", O_RDONLY);

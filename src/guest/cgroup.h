@@ -4,7 +4,10 @@
  *   workload        frozen and thawed as one; has all memory but the daemon's reserve
  *     main          has the process limit
  *     rescue        takes a command that `main` has no room for, so that it can clean up
+ *     init.scope    systemd, if there is one; its slices and Docker's cgroups come beside it
  *   rehearsal       warm-up commands, while the workload stays frozen
+ *
+ * To every process the workload looks like the top, so what one creates is frozen with the rest.
  */
 #pragma once
 
@@ -19,8 +22,12 @@ typedef enum {
     CGROUP_REHEARSAL,
 } Cgroup;
 
-/* The workload starts frozen. Dies on failure. */
+/* These three are for the boot, in this order, and die on failure. The workload starts frozen. */
+void cgroup_create(bool all_controllers);
+/* Optional. Moves the first process into the workload, where it freezes. */
+void cgroup_adopt_init(void);
 void cgroup_init(void);
+
 int cgroup_descriptor(Cgroup cgroup);
 
 /* 0 is no limit. */

@@ -11,10 +11,12 @@
 #include "guest/journal.h"
 #include "guest/lifecycle.h"
 #include "guest/metrics.h"
+#include "guest/modules.h"
 #include "guest/network.h"
 #include "guest/port.h"
 #include "guest/process.h"
 #include "guest/spawn.h"
+#include "guest/systemd.h"
 
 /* Page faults are dear under emulation, so freed memory is kept until the daemon is idle. */
 static void prepare_memory(void)
@@ -26,15 +28,23 @@ static void prepare_memory(void)
     mlockall(MCL_CURRENT | MCL_ONFAULT);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    /* The kernel asks for a module with "-q -- NAME". */
+    if (argc == 4 && getpid() != 1 && strcmp(argv[1], "-q") == 0)
+        return modules_load(argv[3]) ? EXIT_SUCCESS : EXIT_FAILURE;
     if (getpid() != 1) {
         fputs("space-guest runs only as the first process of a sandbox\n", stderr);
         return EXIT_FAILURE;
     }
     prctl(PR_SET_NAME, "space-guest");
-    prepare_memory();
     int port = boot_system();
+    bool systemd = systemd_is_installed();
+    cgroup_create(systemd);
+    if (systemd)
+        systemd_start();
+    prepare_memory();
+    modules_serve();
     spawn_init();
     network_init();
     cgroup_init();

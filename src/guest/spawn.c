@@ -3,8 +3,8 @@
  * starting it costs the same however much the daemon holds. In return it makes only bare system
  * calls, while its parent thread waits.
  *
- * It has little to undo. The first process needs no ignored signals and no oom_score_adj, because
- * the kernel shields it anyway.
+ * It has little to undo. The daemon ignores no signal, and has no oom_score_adj: the workload
+ * runs out of memory before the machine does.
  */
 #include "guest/spawn.h"
 
@@ -20,9 +20,13 @@
 #include "guest/cgroup.h"
 #include "guest/kernel.h"
 #include "guest/resource.h"
+#include "guest/systemd.h"
 #include "guest/table.h"
 #include "guest/trust.h"
 
+/* Clients ask for bash whatever the image has. */
+#define CLIENTS_SHELL "/bin/bash"
+#define FALLBACK_SHELL "/bin/sh"
 #define CHILD_STACK_SIZE (32 * KIB)
 #define STREAM_COUNT 3
 
@@ -87,9 +91,8 @@ static void execute(Child *child)
     const char *program = child->arguments[0];
     if (strchr(program, '/')) {
         execute_file(child, program);
-        /* Clients ask for bash whatever the image has. */
-        if (errno == ENOENT && strcmp(program, "/bin/bash") == 0) {
-            child->arguments[0] = "/bin/sh";
+        if (errno == ENOENT && strcmp(program, CLIENTS_SHELL) == 0) {
+            child->arguments[0] = FALLBACK_SHELL;
             execute_file(child, child->arguments[0]);
         }
         return;
@@ -249,7 +252,11 @@ static bool explain(const Child *child, const char *program, Failure *failure)
     errno = child->error;
     if (child->step == STEP_PREPARE)
         return failure_from_errno(failure, "cannot start a process");
-    if (child->step == STEP_EXECUTE)
+    if (child->step == STEP_EXECUTE && errno == ENOENT && strcmp(program, CLIENTS_SHELL) == 0)
+        failure_set(failure, STATUS_INVALID,
+                    "cannot run a command: the image has no shell, neither " CLIENTS_SHELL
+                    " nor " FALLBACK_SHELL);
+    else if (child->step == STEP_EXECUTE)
         failure_from_errno(failure, "cannot run '%s'", program);
     else if (errno == ENOENT)
         failure_set(failure, STATUS_INVALID, "cwd '%s' does not exist", child->directory);
@@ -306,6 +313,8 @@ bool spawn(const GuestStart *request, const Defaults *defaults, Spawned *spawned
         .streams = {null_fd, -1, -1},
     };
     spawned->input = spawned->output = spawned->error = -1;
+    if (!defaults->rehearsal)
+        systemd_await();
     bool started = launch(&child, request, defaults, spawned, failure);
     child_clear(&child);
     if (!started) {

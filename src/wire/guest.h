@@ -76,6 +76,8 @@ typedef enum {
 #define GUEST_PREFIX_LENGTH 30
 
 #define GUEST_DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+/* The kernel's modules and depmod's tables of them, in the initramfs and in the running guest. */
+#define GUEST_MODULES "/run/modules"
 
 #define GUEST_MAX_STREAMS 8192
 #define GUEST_SEED_SIZE 32

@@ -17,10 +17,27 @@ libraries=$(chroot . $loader --list $vmm | sed -n 's|.* => /\(usr/\)\?\(lib/[^ ]
 # The C library loads libgcc_s by itself when a thread exits.
 # shellcheck disable=SC2086
 cp --recursive --dereference --parents .$vmm ./usr$loader $libraries \
-    usr/lib/x86_64-linux-gnu/libgcc_s.so.1 usr/lib/modules \
+    usr/lib/x86_64-linux-gnu/libgcc_s.so.1 \
     usr/share/qemu/kvmvapic.bin usr/share/qemu/linuxboot_dma.bin usr/share/qemu/pvh.bin \
     usr/share/qemu/qboot.rom usr/share/seabios/bios*.bin $tree
 cp boot/vmlinuz-* $tree/boot/vmlinuz
+
+# Every guest carries these modules in its memory: the drivers of its devices, and what containers,
+# firewalls, tunnels and disk images need.
+release=$(basename usr/lib/modules/*)
+modules="virtio_mmio virtio_blk virtio_net binfmt_misc br_netfilter dummy loop macvlan overlay
+    squashfs tun veth vxlan tcp_diag udp_diag unix_diag nf_conntrack_netlink
+    $(cd "usr/lib/modules/$release/kernel/net" && basename --suffix .ko.xz netfilter/nft_* \
+        netfilter/xt_* netfilter/ipset/* ipv[46]/netfilter/ip* ipv[46]/netfilter/nft_*)"
+chroot . depmod "$release"
+# shellcheck disable=SC2086
+chroot . modprobe --set-version "$release" --all --show-depends $modules >needed
+mkdir picked
+# shellcheck disable=SC2046
+cp --parents $(awk '$1 == "insmod" { print "." $2 }' needed | sort -u) \
+    "lib/modules/$release"/modules.order "lib/modules/$release"/modules.builtin* picked
+chroot . depmod --basedir /picked "$release"
+mv "picked/lib/modules/$release" $tree/boot/modules
 chmod -R a-s,a+rX,go-w $tree
 
 chroot $tree $vmm --version
