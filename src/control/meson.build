@@ -130,3 +130,4 @@ unit_tests += {'unpack': [guest, control]}
 unit_tests += {'templates': [control]}
 unit_tests += {'credentials': [control]}
 unit_tests += {'volume': [control, declare_dependency(link_args: '-Wl,--wrap=nodes_call_any')]}
+unit_tests += {'image': [control]}

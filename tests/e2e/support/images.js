@@ -45,10 +45,13 @@ const debianOf = (...files) => ({
   config: { Env: [PATH], Cmd: ['bash'] },
 })
 
+/** Static. It acts as the program that it is named after. */
+export const busyboxProgram = () => fs.readFileSync(BUSYBOX)
+
 function busyboxEntries() {
   const applets = execFileSync(BUSYBOX, ['--list'], { encoding: 'utf8' }).trim().split('\n')
   return [
-    { path: 'bin/busybox', data: fs.readFileSync(BUSYBOX), mode: 0o755 },
+    { path: 'bin/busybox', data: busyboxProgram(), mode: 0o755 },
     ...applets
       .filter((name) => name !== 'busybox')
       .map((name) => ({ path: `bin/${name}`, link: '/bin/busybox' })),
@@ -69,7 +72,7 @@ export const images = {
   busybox: () => ({ layers: [layer(busyboxEntries())], config: { Env: [PATH], Cmd: ['sh'] } }),
   /** One static program, /app/echo, and nothing else. */
   noShell: () => ({
-    layers: [layer([{ path: 'app/echo', data: fs.readFileSync(BUSYBOX), mode: 0o755 }])],
+    layers: [layer([{ path: 'app/echo', data: busyboxProgram(), mode: 0o755 }])],
     config: { Entrypoint: ['/app/echo'] },
   }),
   /** Debian with those tools, systemd and Docker. Only for wide tests. */
