@@ -25,7 +25,7 @@ struct GuestTask {
     GCond changed;
     GQueue messages;
     size_t queued_size;
-    bool paused, closed;
+    bool paused, full, closed;
     Buffer reply;
     GError *error;
 };
@@ -47,6 +47,14 @@ static void on_message(uint8_t tag, Bytes payload, void *data)
     g_cond_signal(&task->changed);
 }
 
+static void on_writable(void *data)
+{
+    GuestTask *task = data;
+    LOCK_MUTEX(&task->mutex);
+    task->full = task->call && !guest_call_writable(task->call);
+    g_cond_signal(&task->changed);
+}
+
 static void on_closed(Bytes reply, const GError *error, void *data)
 {
     GuestTask *task = data;
@@ -60,7 +68,7 @@ static void on_closed(Bytes reply, const GError *error, void *data)
 
 static void on_route(Route *route, const GError *error, void *data)
 {
-    static const GuestCallHandler handler = {.message = on_message, .closed = on_closed};
+    static const GuestCallHandler handler = {on_message, on_writable, on_closed};
     GuestTask *task = data;
     if (error)
         on_closed(NO_BYTES, error, task);
@@ -127,6 +135,30 @@ uint8_t guest_task_next(GuestTask *task, int64_t deadline, Bytes *payload)
     task->queued_size -= sizeof *task->lent + task->lent->size;
     *payload = BYTES(task->lent->payload, task->lent->size);
     return task->lent->tag;
+}
+
+typedef struct {
+    GuestTask *task;
+    GuestTag tag;
+    Bytes payload;
+} Sending;
+
+static void send_message(void *data)
+{
+    const Sending *sending = data;
+    if (sending->task->call)
+        guest_call_send(sending->task->call, sending->tag, sending->payload);
+    on_writable(sending->task);
+}
+
+bool guest_task_send(GuestTask *task, GuestTag tag, Bytes payload, int64_t deadline)
+{
+    loop_call(send_message, &(Sending){task, tag, payload});
+    LOCK_MUTEX(&task->mutex);
+    while (task->full && !task->closed)
+        if (!g_cond_wait_until(&task->changed, &task->mutex, deadline))
+            return false;
+    return !task->closed;
 }
 
 bool guest_task_ended(GuestTask *task)

@@ -18,6 +18,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(GuestTask, guest_task_free)
  * the call has ended, or g_get_monotonic_time() has reached `deadline`.
  */
 uint8_t guest_task_next(GuestTask *task, int64_t deadline, Bytes *payload);
+/*
+ * Only after the guest's TAG_READY. Waits until there is room for more; false if the call has ended
+ * or the deadline has come first. Up to CHANNEL_CHUNK bytes arrive as one message.
+ */
+bool guest_task_send(GuestTask *task, GuestTag tag, Bytes payload, int64_t deadline);
 /* Whether it has ended, and all its messages are taken. */
 bool guest_task_ended(GuestTask *task);
 /* STATUS_TIMEOUT unless it has ended. `schema` may be NULL; `reply` borrows from the task. */

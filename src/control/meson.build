@@ -14,7 +14,6 @@ control = declare_dependency(
     'front.c',
     'guest_call.c',
     'guest_query.c',
-    'guest_upload.c',
     'guest_task.c',
     'intake.c',
     'json.c',

@@ -37,6 +37,8 @@ mkdir picked
 cp --parents $(awk '$1 == "insmod" { print "." $2 }' needed | sort -u) \
     "lib/modules/$release"/modules.order "lib/modules/$release"/modules.builtin* picked
 chroot . depmod --basedir /picked "$release"
+# depmod succeeds even if it can read no module.
+grep -q "^alias" "picked/lib/modules/$release/modules.alias"
 mv "picked/lib/modules/$release" $tree/boot/modules
 chmod -R a-s,a+rX,go-w $tree
 

@@ -68,7 +68,7 @@ test('Docker runs a container, with limits, a port and the network', LIMIT, asyn
   const inside = `cat /sys/fs/cgroup/memory.max; wget -qO- http://${outside.name}`
   assert.equal(await docker(`exec web sh -c '${inside}'`), `${64 << 20}\nfrom outside`)
 
-  const [child] = await sandbox.fork()
+  const [child] = await sandbox.fork({ ...shared.options, count: 1 })
   t.after(() => child.kill())
   for (const one of [sandbox, child])
     assert.equal(await sh(one, 'curl -sS --retry 5 --retry-all-errors localhost:8080/group'), 'root:x:0:')
