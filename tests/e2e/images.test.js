@@ -95,8 +95,9 @@ sandboxTest('the kernel loads modules as they are needed', async (sandbox) => {
     sandbox,
     `ip link add one type veth peer two && mkdir /tmp/a /tmp/b /tmp/both &&
      mount -t overlay -o lowerdir=/tmp/a:/tmp/b none /tmp/both && ip tuntap add mode tun &&
-     cut -d' ' -f1 /proc/modules`,
+     ss -tln && cut -d' ' -f1 /proc/modules`,
     { user: 'root' },
   )
-  for (const name of ['veth', 'overlay', 'tun']) assert(output.split('\n').includes(name), name)
+  for (const name of ['veth', 'overlay', 'tun', 'tcp_diag'])
+    assert(output.split('\n').includes(name), name)
 })
