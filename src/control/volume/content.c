@@ -109,7 +109,7 @@ static bool store_block(const Volume *volume, Write *write, size_t start, Bytes 
     if (start > 0 || data.size < old->size) {
         if (!load_block(volume, inode, number, start + data.size, &merged, error))
             return false;
-        memcpy(merged.memory + start, data.data, data.size);
+        memcpy((uint8_t *)buffer_bytes(&merged).data + start, data.data, data.size);
         data = buffer_bytes(&merged);
     }
     *new = (Block){random_id() >> 1 | 1, data.size};
