@@ -78,9 +78,10 @@ static bool read_new(Credential *credential, json_t *request, const char **value
 static bool insert(const Credential *credential, const char *value, uint64_t *change,
                    GError **error)
 {
-    g_autoptr(Sandbox) holder = NULL;
-    if (*credential->sandbox &&
-        !(holder = lifecycle_hold(credential->tenant, credential->sandbox, error)))
+    g_autoptr(Sandbox) holder = *credential->sandbox
+                                    ? lifecycle_hold(credential->tenant, credential->sandbox, error)
+                                    : NULL;
+    if (*credential->sandbox && !holder)
         return false;
     char value_id[NAME_SIZE];
     if (!check_room(credential, error) || !custody_put(credential->tenant, value, value_id, error))
@@ -159,10 +160,9 @@ Credential *credentials_change(const char *tenant, const char *name, json_t *req
         custody_keep(&transaction, value_id, credential->id, credential->version);
         custody_discard(&transaction, credential->id, credential->newest - VERSIONS_KEPT);
     }
-    uint64_t change =
-        note_if(before.services.size != credential->services.size ||
-                    memcmp(before.services.data, credential->services.data, before.services.size),
-                &transaction, credential);
+    TextList old = before.services, new = credential->services;
+    bool moved = old.size != new.size || memcmp(old.data, new.data, old.size) != 0;
+    uint64_t change = note_if(moved, &transaction, credential);
     AuditType type =
         credential->version == before.version ? AUDIT_CREDENTIAL_UPDATED : AUDIT_CREDENTIAL_ROTATED;
     return commit(&transaction, credential, type, error) && settle(change, error)
