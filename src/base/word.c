@@ -6,14 +6,22 @@
 
 #define MAX_DEPTH 32
 
+/* A quote, or the WORD of a ${NAME:-WORD}, that is still open. */
+typedef struct {
+    char end;
+    char sign;
+    const char *name, *value; /* the value is NULL if it counts as not set */
+    size_t start;             /* of the WORD in the result */
+} Bracket;
+
 typedef struct {
     const char *next;
     WordSyntax syntax;
     char **variables;
+    GString *result;
+    Bracket open[MAX_DEPTH]; /* the first stands for the whole word */
     unsigned depth;
 } Scanner;
-
-static bool scan(Scanner *scanner, char end, GString *result, GError **error);
 
 static size_t name_length(const char *text)
 {
@@ -24,46 +32,53 @@ static size_t name_length(const char *text)
     return length;
 }
 
-/* What follows the name within braces. */
-static bool scan_modifier(Scanner *scanner, const char *name, const char *value, GString *result,
-                          GError **error)
+static bool open_bracket(Scanner *scanner, Bracket bracket, GError **error)
 {
-    bool colon = *scanner->next == ':';
-    char sign = scanner->next[colon];
-    if (!sign || !strchr("-+?", sign))
-        return fail(error, STATUS_INVALID, "${%s must go on with }, :-, :+ or :?", name);
-    scanner->next += colon + 1;
-    g_autoptr(GString) other = g_string_new(NULL);
-    if (!scan(scanner, '}', other, error))
-        return false;
+    if (++scanner->depth == MAX_DEPTH)
+        return fail(error, STATUS_INVALID, "variables are nested too deeply");
+    scanner->open[scanner->depth] = bracket;
+    return true;
+}
 
-    bool set = value && (*value || !colon);
-    if (sign == '?' && !set)
-        return fail(error, STATUS_INVALID, "%s: %s", name, other->len ? other->str : "is not set");
-    if (sign == '+')
-        g_string_append(result, set ? other->str : "");
-    else
-        g_string_append(result, set ? value : other->str);
+static bool close_bracket(Scanner *scanner, GError **error)
+{
+    const Bracket *bracket = &scanner->open[scanner->depth--];
+    const char *word = scanner->result->str + bracket->start;
+    if (bracket->sign == '?' && !bracket->value)
+        return fail(error, STATUS_INVALID, "%.*s: %s", (int)name_length(bracket->name),
+                    bracket->name, *word ? word : "is not set");
+    bool keeps_word = bracket->end != '}' || (bracket->sign == '+') == (bracket->value != NULL);
+    if (!keeps_word) {
+        g_string_truncate(scanner->result, bracket->start);
+        g_string_append(scanner->result, bracket->value ? bracket->value : "");
+    }
     return true;
 }
 
 /* What follows a dollar sign. */
-static bool scan_variable(Scanner *scanner, GString *result, GError **error)
+static bool scan_variable(Scanner *scanner, GError **error)
 {
     bool braces = *scanner->next == '{';
-    size_t length = name_length(scanner->next + braces);
-    if (length == 0) {
-        g_string_append_c(result, '$');
+    const char *start = scanner->next + braces, *end = start + name_length(start);
+    if (end == start) {
+        g_string_append_c(scanner->result, '$');
         return true;
     }
-    g_autofree char *name = g_strndup(scanner->next + braces, length);
+    g_autofree char *name = g_strndup(start, (size_t)(end - start));
     const char *value = g_environ_getenv(scanner->variables, name);
-    scanner->next += braces + length;
-    if (braces && *scanner->next != '}')
-        return scan_modifier(scanner, name, value, result, error);
-    scanner->next += braces;
-    g_string_append(result, value ? value : "");
-    return true;
+    if (!braces || *end == '}') {
+        scanner->next = end + braces;
+        g_string_append(scanner->result, value ? value : "");
+        return true;
+    }
+
+    bool colon = *end == ':', set = value && (*value || !colon);
+    char sign = end[colon];
+    if (!sign || !strchr("-+?", sign))
+        return fail(error, STATUS_INVALID, "${%s must go on with }, :-, :+ or :?", name);
+    scanner->next = end + colon + 1;
+    return open_bracket(
+        scanner, (Bracket){'}', sign, start, set ? value : NULL, scanner->result->len}, error);
 }
 
 static bool can_escape(const Scanner *scanner, char character, char end)
@@ -73,37 +88,34 @@ static bool can_escape(const Scanner *scanner, char character, char end)
     return character && (end != '"' || character == '"' || character == scanner->syntax.escape);
 }
 
-/* Up to `end`, which it takes too. */
-static bool scan(Scanner *scanner, char end, GString *result, GError **error)
+static bool scan(Scanner *scanner, GError **error)
 {
-    if (++scanner->depth > MAX_DEPTH)
-        return fail(error, STATUS_INVALID, "variables are nested too deeply");
-    for (char character; (character = *scanner->next++) != end;) {
-        bool literal = end == '\'', done = true;
-        if (!character)
-            return fail(error, STATUS_INVALID, "a closing %c is missing", end);
-        if (!literal && character == scanner->syntax.escape &&
-            can_escape(scanner, *scanner->next, end))
-            g_string_append_c(result, *scanner->next++);
-        else if (!literal && character == '$')
-            done = scan_variable(scanner, result, error);
-        else if (!literal && end != '"' && scanner->syntax.quotes && strchr("'\"", character))
-            done = scan(scanner, character, result, error);
-        else
-            g_string_append_c(result, character);
-        if (!done)
-            return false;
-        if (result->len >= WORD_MAX_SIZE)
-            return fail(error, STATUS_INVALID, "a value is longer than 128 KiB");
+    char character = *scanner->next++, end = scanner->open[scanner->depth].end;
+    if (character == end)
+        return close_bracket(scanner, error);
+    if (end != '\'') {
+        if (character == '$')
+            return scan_variable(scanner, error);
+        if (end != '"' && scanner->syntax.quotes && strchr("'\"", character))
+            return open_bracket(scanner, (Bracket){character}, error);
+        if (character == scanner->syntax.escape && can_escape(scanner, *scanner->next, end))
+            character = *scanner->next++;
     }
-    scanner->depth--;
+    g_string_append_c(scanner->result, character);
     return true;
 }
 
 char *word_expand(const char *word, WordSyntax syntax, char **variables, GError **error)
 {
     g_autoptr(GString) result = g_string_new(NULL);
-    return scan(&(Scanner){word, syntax, variables}, '\0', result, error)
-               ? g_string_free(g_steal_pointer(&result), FALSE)
-               : NULL;
+    Scanner scanner = {word, syntax, variables, result};
+    bool valid = true;
+    while (valid && *scanner.next)
+        valid = scan(&scanner, error) &&
+                (result->len < WORD_MAX_SIZE ||
+                 fail(error, STATUS_INVALID, "a value is longer than 128 KiB"));
+    if (valid && scanner.depth > 0)
+        valid =
+            fail(error, STATUS_INVALID, "a closing %c is missing", scanner.open[scanner.depth].end);
+    return valid ? g_strdup(result->str) : NULL;
 }

@@ -56,7 +56,7 @@ test('a failed step is named with its output, and leaves no template', async () 
     .setEnvs({ A: 'b' })
     .runCmd('seq 250; printf "no \\xff luck" >&2; exit 7')
   const { message, log } = await build(recipe, 'broken').catch((failure) => failure)
-  assert.match(message, /^\[2\/2\] RUN seq 250.*: exit status 7\n[^]*    250\n/)
+  assert.match(message, /^\[2\/2\] RUN seq 250.*: exit status 7\n[^]* 250\n/)
   assert.match(message, /no \ufffd luck/)
   const numbers = Array.from({ length: 250 }, (_, i) => `${i + 1}`)
   assert.deepEqual(

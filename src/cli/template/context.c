@@ -147,8 +147,9 @@ static GPtrArray *list_folder(const char *path, GError **error)
     return names;
 }
 
-static bool add_tree(const Context *context, const ContextFile *top, GPtrArray *files,
-                     GError **error)
+/* What a folder holds goes on top of `pending`, the first last. */
+static bool add_file(const Context *context, const ContextFile *top, GPtrArray *files,
+                     GPtrArray *pending, GError **error)
 {
     struct stat status;
     if (lstat(top->path, &status) < 0)
@@ -160,13 +161,26 @@ static bool add_tree(const Context *context, const ContextFile *top, GPtrArray *
         return true;
 
     g_autoptr(GPtrArray) names = list_folder(top->path, error);
-    for (unsigned i = 0; names && i < names->len; i++) {
+    for (unsigned i = names ? names->len : 0; i-- > 0;) {
         g_autofree char *path = g_build_filename(top->path, names->pdata[i], NULL);
         g_autofree char *name = g_build_filename(top->name, names->pdata[i], NULL);
-        if (!add_tree(context, &(ContextFile){path, name}, files, error))
-            return false;
+        context_files_add(pending, &(ContextFile){path, name});
     }
     return names != NULL;
+}
+
+static bool add_tree(const Context *context, const ContextFile *top, GPtrArray *files,
+                     GError **error)
+{
+    g_autoptr(GPtrArray) pending = context_files_new();
+    context_files_add(pending, top);
+    bool done = true;
+    while (done && pending->len > 0) {
+        ContextFile *file = g_ptr_array_steal_index(pending, pending->len - 1);
+        done = add_file(context, file, files, pending, error);
+        file_free(file);
+    }
+    return done;
 }
 
 /* A source that is a link stands for what it leads to. */
@@ -187,31 +201,38 @@ static bool add_source(const Context *context, const char *path, GPtrArray *file
     return add_tree(context, &(ContextFile){whole ? target : real, name, true}, files, error);
 }
 
-/* `parts` are what remains of the source below `path`. */
-static bool add_matches(const Context *context, const char *path, char **parts, GPtrArray *files,
-                        GError **error)
+/* Replaces each of `paths` with what matches `pattern` within it. */
+static bool descend(GPtrArray *paths, const char *pattern, GError **error)
 {
-    if (!*parts)
-        return add_source(context, path, files, error);
-    if (!g_file_test(path, G_FILE_TEST_IS_DIR))
-        return true;
-    g_autoptr(GPtrArray) names = list_folder(path, error);
-    for (unsigned i = 0; names && i < names->len; i++) {
-        g_autofree char *below = g_build_filename(path, names->pdata[i], NULL);
-        if (fnmatch(*parts, names->pdata[i], 0) == 0 &&
-            !add_matches(context, below, parts + 1, files, error))
+    unsigned count = paths->len;
+    for (unsigned i = 0; i < count; i++) {
+        const char *path = paths->pdata[i];
+        if (!g_file_test(path, G_FILE_TEST_IS_DIR))
+            continue;
+        g_autoptr(GPtrArray) names = list_folder(path, error);
+        if (!names)
             return false;
+        for (unsigned j = 0; j < names->len; j++)
+            if (fnmatch(pattern, names->pdata[j], 0) == 0)
+                g_ptr_array_add(paths, g_build_filename(path, names->pdata[j], NULL));
     }
-    return names != NULL;
+    g_ptr_array_remove_range(paths, 0, count);
+    return true;
 }
 
 bool context_select(const Context *context, const char *source, GPtrArray *files, GError **error)
 {
     g_autofree char *relative = tidy_path(source);
     g_auto(GStrv) parts = g_strsplit(relative, "/", 0);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(paths, g_strdup(context->folder));
+    for (char **part = parts; *part; part++)
+        if (!descend(paths, *part, error))
+            return false;
     unsigned before = files->len;
-    if (!add_matches(context, context->folder, parts, files, error))
-        return false;
+    for (unsigned i = 0; i < paths->len; i++)
+        if (!add_source(context, paths->pdata[i], files, error))
+            return false;
     return files->len > before ||
            fail(error, STATUS_INVALID, "nothing in %s matches \"%s\"%s", context->folder, source,
                 context->rules->len > 0 ? ", or .dockerignore leaves it out" : "");

@@ -207,29 +207,43 @@ static const Stage *find_stage(const GArray *stages, const Stage *end, const cha
     return NULL;
 }
 
+/* The image or stage that the present FROM names. */
+static char *read_origin(const Translation *translation, GError **error)
+{
+    WordSyntax syntax = {translation->escape, true};
+    g_autofree char *image =
+        word_expand(*translation->at->words, syntax, translation->globals, error);
+    g_autofree char *platform = image ? word_expand(translation_flag(translation, "platform"),
+                                                    syntax, translation->globals, error)
+                                      : NULL;
+    bool valid =
+        platform &&
+        (!*platform || g_str_has_prefix(platform, PLATFORM) ||
+         fail(error, STATUS_UNSUPPORTED, "sandboxes are " PLATFORM ", not %s", platform)) &&
+        (*image || fail(error, STATUS_INVALID, "the image's name is empty"));
+    return valid ? g_steal_pointer(&image) : NULL;
+}
+
 /* A stage that starts from another is that one's steps and then its own. */
 static bool translate_stage(Translation *translation, const Dockerfile *file, const GArray *stages,
                             const Stage *stage, json_t *recipe, GError **error)
 {
-    const Instruction *from = translation->at = file->instructions->pdata[stage->first];
-    WordSyntax syntax = {file->escape, true};
-    g_autofree char *image = word_expand(*from->words, syntax, translation->globals, error);
-    g_autofree char *platform = image ? word_expand(translation_flag(translation, "platform"),
-                                                    syntax, translation->globals, error)
-                                      : NULL;
-    if (!platform)
-        return fail_context(error, "line %u", from->line);
-    if (*platform && !g_str_has_prefix(platform, PLATFORM))
-        return fail(error, STATUS_UNSUPPORTED, "line %u: sandboxes are " PLATFORM ", not %s",
-                    from->line, platform);
-    if (!*image)
-        return fail(error, STATUS_INVALID, "line %u: the image's name is empty", from->line);
-
-    const Stage *parent = find_stage(stages, stage, image);
-    if (!parent)
-        json_object_set_new(recipe, "fromImage", json_string(image));
-    return (!parent || translate_stage(translation, file, stages, parent, recipe, error)) &&
-           translate_range(translation, file, stage->first, stage->end, error);
+    g_autoptr(GSList) chain = NULL;
+    while (stage) {
+        chain = g_slist_prepend(chain, (Stage *)stage);
+        translation->at = file->instructions->pdata[stage->first];
+        g_autofree char *origin = read_origin(translation, error);
+        if (!origin)
+            return fail_context(error, "line %u", translation->at->line);
+        json_object_set_new(recipe, "fromImage", json_string(origin));
+        stage = find_stage(stages, stage, origin);
+    }
+    for (const GSList *link = chain; link; link = link->next) {
+        stage = link->data;
+        if (!translate_range(translation, file, stage->first, stage->end, error))
+            return false;
+    }
+    return true;
 }
 
 static bool read_globals(Translation *translation, const Dockerfile *file, unsigned count,

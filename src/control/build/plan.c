@@ -1,6 +1,6 @@
 #include "control/build/plan.h"
 
-#include "control/build/provision.h"
+#include "build/provision_script.h"
 
 /* Changes whenever the same stages would give another result. */
 #define KEY_VERSION "1"
@@ -46,7 +46,7 @@ void plan_make(Plan *plan, const Recipe *recipe, const char *origin, Resources r
     bool image = !recipe->template;
     if (image) {
         add_stage(plan, STAGE_IMAGE, NULL, true);
-        ADVANCE_KEY(plan->key, recipe->bare ? "bare" : "tools", provision_script);
+        ADVANCE_KEY(plan->key, recipe->bare ? "bare" : "tools", PROVISION_SCRIPT);
         add_stage(plan, STAGE_SYSTEM, NULL, true);
     }
     if (image && !recipe->escape)

@@ -13,8 +13,6 @@
 #define FIRST_ID 1000
 #define ACCOUNT_NAME_PATTERN "^[A-Za-z_][A-Za-z0-9_.-]{0,31}$"
 
-const char provision_script[] = PROVISION_SCRIPT;
-
 /* Waits for the end of the call. Its data goes to `contents`, unless NULL. */
 static bool complete(GuestTask *task, GString *contents, GError **error)
 {
@@ -73,7 +71,7 @@ bool provision_system(const char *sandbox, const Scope *scope, bool bare, Journa
                     "The image has no /bin/sh: its files work, but shell commands do not");
         return true;
     }
-    const char *words[] = {"/bin/sh", "-c", provision_script, "provision", bare ? "bare" : NULL,
+    const char *words[] = {"/bin/sh", "-c", PROVISION_SCRIPT, "provision", bare ? "bare" : NULL,
                            NULL};
     g_auto(RequestMemory) memory = {0};
     GuestStart request = scope_request(scope, words, true, &memory);

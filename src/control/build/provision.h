@@ -4,10 +4,7 @@
 #include "control/build/journal.h"
 #include "control/build/scope.h"
 
-/* Part of the cache's keys. */
-extern const char provision_script[];
-
-/* Runs that script, where there is a shell. Unless `bare`, it installs the tools that are missing.
+/* Runs provision.sh, where there is a shell. Unless `bare`, it installs the tools that are missing.
  */
 bool provision_system(const char *sandbox, const Scope *scope, bool bare, Journal *journal,
                       GError **error);
