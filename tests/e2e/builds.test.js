@@ -24,6 +24,7 @@ test('steps make a template whose server is up, and a rebuild takes all from the
       .setUser('guest')
       .setWorkdir('/srv/app')
       .copy('site', 'public')
+      .copy('site/*', 'matched', { forceUpload: true })
       .copy('one', '/etc/renamed', { user: 'root', mode: 0o600 })
       .runCmd('echo $RANDOM$RANDOM | tee stamp; printf "1%%\\r100%%\\n" >&2; sleep 600 & ')
       .setStartCmd('python3 -m http.server -d public 8000', waitForPort(8000))
@@ -37,13 +38,13 @@ test('steps make a template whose server is up, and a rebuild takes all from the
     await sh(sandbox, `${facts} || true`),
     `hello\nguest\n/srv/app\nit's "$HOME" /opt/tools\n0`,
   )
-  const owners = await sh(sandbox, 'stat -c "%U %a" . public/deep/é* /etc/renamed')
+  const owners = await sh(sandbox, 'stat -c "%U %a" . matched/deep/é* /etc/renamed')
   assert.equal(owners, 'guest 755\nguest 644\nroot 600')
   const stamp = await sh(sandbox, 'cat stamp')
   assert(first.log.includes(stamp) && first.log.includes('100%'), first.log.join('\n'))
 
   const again = await build(recipe(), 'site:v2')
-  assert.equal(again.log.filter((line) => line.startsWith('CACHED')).length, 6)
+  assert.equal(again.log.filter((line) => line.startsWith('CACHED')).length, 7)
   assert.equal(again.log.filter((line) => line.startsWith('Skipping upload')).length, 2)
   assert(!again.log.includes('Saving the template'))
   const twin = await Sandbox.create('site:v2', tenant.options)
