@@ -71,5 +71,8 @@ test('Docker runs a container, with limits, a port and the network', LIMIT, asyn
   const [child] = await sandbox.fork({ ...shared.options, count: 1 })
   t.after(() => child.kill())
   for (const one of [sandbox, child])
-    assert.equal(await sh(one, 'curl -sS --retry 5 --retry-all-errors localhost:8080/group'), 'root:x:0:')
+    assert.equal(
+      await sh(one, 'curl -sS --retry 5 --retry-all-errors localhost:8080/group'),
+      'root:x:0:',
+    )
 })
