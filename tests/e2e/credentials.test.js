@@ -34,43 +34,40 @@ test('credentials', async (t) => {
     assert.match(response.body, message)
   }
 
-  await t.test(
-    'the narrowest scope wins, and each change holds for the next request',
-    async () => {
-      const service = await echoService('scopes')
-      const bearer = async (from) => (await sent(service, '', from)).headers.authorization?.slice(7)
-      const [wide, own, narrow, rotated] = Array.from({ length: 4 }, newValue)
-      const services = [service.name]
-      await admin(shared, 'POST', CREDENTIALS, { name: tenant.name, value: wide, services })
-      assert.equal(await bearer(), wide)
-      await egress.create({ name: 'own', value: own, services })
-      assert.equal(await bearer(), own)
-      const { id } = await egress.create({
-        name: 'narrow',
-        value: narrow,
-        services,
-        sandbox: sandboxId,
-      })
-      const [fork] = await spaceApi(tenant).fork(t, sandbox, 1)
-      assert.equal(await bearer(fork), narrow)
-      await egress.change(id, { value: rotated })
-      assert.equal(await bearer(fork), rotated)
-      await egress.remove(id)
-      assert.equal(await bearer(fork), own)
+  await t.test('the narrowest scope wins, and each change holds for the next request', async () => {
+    const service = await echoService('scopes')
+    const bearer = async (from) => (await sent(service, '', from)).headers.authorization?.slice(7)
+    const [wide, own, narrow, rotated] = Array.from({ length: 4 }, newValue)
+    const services = [service.name]
+    await admin(shared, 'POST', CREDENTIALS, { name: tenant.name, value: wide, services })
+    assert.equal(await bearer(), wide)
+    await egress.create({ name: 'own', value: own, services })
+    assert.equal(await bearer(), own)
+    const { id } = await egress.create({
+      name: 'narrow',
+      value: narrow,
+      services,
+      sandbox: sandboxId,
+    })
+    const [fork] = await spaceApi(tenant).fork(t, sandbox, 1)
+    assert.equal(await bearer(fork), narrow)
+    await egress.change(id, { value: rotated })
+    assert.equal(await bearer(fork), rotated)
+    await egress.remove(id)
+    assert.equal(await bearer(fork), own)
 
-      await egress.remove('own')
-      await admin(shared, 'DELETE', `${CREDENTIALS}/${tenant.name}`)
-      const issuer = await sh(sandbox, `curl -ksv ${service.url} 2>&1 | grep issuer`)
-      assert.match(issuer, /Test hosts/, 'it is no longer intercepted')
-      assert.equal(service.seen.at(-1).headers.authorization, undefined)
+    await egress.remove('own')
+    await admin(shared, 'DELETE', `${CREDENTIALS}/${tenant.name}`)
+    const issuer = await sh(sandbox, `curl -ksv ${service.url} 2>&1 | grep issuer`)
+    assert.match(issuer, /Test hosts/, 'it is no longer intercepted')
+    assert.equal(service.seen.at(-1).headers.authorization, undefined)
 
-      const uses = await egress.audit({ type: 'credential.used', credential: id, order: 'asc' })
-      assert.deepEqual(
-        uses.map((use) => [use.sandbox, use.host, use.version]),
-        [1, 2].map((version) => [fork.sandboxId, service.name, version]),
-      )
-    },
-  )
+    const uses = await egress.audit({ type: 'credential.used', credential: id, order: 'asc' })
+    assert.deepEqual(
+      uses.map((use) => [use.sandbox, use.host, use.version]),
+      [1, 2].map((version) => [fork.sandboxId, service.name, version]),
+    )
+  })
 
   await t.test('go into basic auth, a query and a login form, and never come back', async () => {
     const service = await echoService('methods')
