@@ -325,7 +325,7 @@ static void on_policy_changed(void *data)
 void connection_accept(int fd, void *unused)
 {
     auto_fd int guest = fd;
-    struct sockaddr_in address;
+    struct sockaddr_in address = {0};
     if (getsockname(guest, (struct sockaddr *)&address, &(socklen_t){sizeof address}) < 0)
         return;
     Destination dialled = permit_destination(address);

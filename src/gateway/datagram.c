@@ -141,10 +141,11 @@ static Session *session_new(const Ends *ends)
 static void pass_on(const Ends *ends, Bytes payload)
 {
     Session *session = g_hash_table_lookup(sessions, &(uint64_t){key_of(ends)});
-    if (!session && !(session = session_new(ends)))
-        packet_refuse(ends);
-    else if (may_pass(session, FROM_GUEST, payload.size) &&
-             send(session->fd, payload.data, payload.size, 0) < 0 && errno == ECONNREFUSED)
+    if (!session)
+        session = session_new(ends);
+    if (session && !may_pass(session, FROM_GUEST, payload.size))
+        return;
+    if (!session || (send(session->fd, payload.data, payload.size, 0) < 0 && errno == ECONNREFUSED))
         packet_refuse(ends);
 }
 

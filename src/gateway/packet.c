@@ -55,15 +55,18 @@ void packet_send_datagram(const Ends *ends, Bytes payload)
     send_packet(ends, IPPROTO_UDP, buffer_bytes(&datagram));
 }
 
-/* Of an even count of bytes. */
+/* Of an even count of bytes. The sum works in either byte order. */
 static uint16_t checksum(Bytes bytes)
 {
     uint32_t sum = 0;
-    for (size_t i = 0; i < bytes.size; i += 2)
-        sum += (uint32_t)(bytes.data[i] << 8 | bytes.data[i + 1]);
+    for (size_t i = 0; i < bytes.size; i += sizeof(uint16_t)) {
+        uint16_t word;
+        memcpy(&word, bytes.data + i, sizeof word);
+        sum += word;
+    }
     while (sum > UINT16_MAX)
         sum = (sum & UINT16_MAX) + (sum >> 16);
-    return htons((uint16_t)~sum);
+    return (uint16_t)~sum;
 }
 
 void packet_refuse(const Ends *ends)

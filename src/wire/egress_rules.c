@@ -41,7 +41,7 @@ static bool decode_once(GString *path)
     for (const char *c = path->str; c < path->str + path->len; c++) {
         bool escape = *c == '%' && g_ascii_isxdigit(c[1]) && g_ascii_isxdigit(c[2]);
         path->str[size++] =
-            escape ? (char)(g_ascii_xdigit_value(c[1]) << 4 | g_ascii_xdigit_value(c[2])) : *c;
+            (char)(escape ? g_ascii_xdigit_value(c[1]) << 4 | g_ascii_xdigit_value(c[2]) : *c);
         c += escape ? 2 : 0;
     }
     bool changed = size < path->len;

@@ -53,7 +53,7 @@ test('pip, npm and git work from a guest that may reach only their server', asyn
     git: `git clone -q ${url}/greeting.git && cat greeting/words`,
   }
   for (const [tool, command] of Object.entries(commands))
-    assert.equal(await sh(sandbox, command), `from ${tool}`)
+    await t.test(tool, async () => assert.equal(await sh(sandbox, command), `from ${tool}`))
 })
 
 /** On port 3128. As most do, it takes cleartext only as requests, never through a tunnel. */
