@@ -67,7 +67,7 @@ static Visit *visit_new(const char *id)
     return visit;
 }
 
-static void visit_later(void *visit);
+static void visit_later(void *data);
 
 /* Ends a sandbox whose VM has gone, and sees to it that any other has a gateway that serves it. */
 static void attend(void *data)
