@@ -49,7 +49,7 @@ def main(folder: Path) -> None:
         parent.files.write("sales.csv", CSV)
         run(parent, "import pandas\nsales = pandas.read_csv('sales.csv')")
         # Each child has the parent's memory, and so the table.
-        children = parent.fork(count=len(PLOTS))
+        children = parent.fork(count=len(PLOTS), timeout=300)
 
     with ThreadPoolExecutor() as threads:
         for name, result in zip(PLOTS, threads.map(draw, children, PLOTS.values()), strict=True):

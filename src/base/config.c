@@ -79,6 +79,9 @@ static const Setting settings[] = {
      "HOST[:PORT] that Docker Hub's images, and those with no registry's name, come from."},
     {"images", TEXT(plain_http_registries), "", "HOST[:PORT] of each registry that has no TLS."},
 
+    {"templates", TEXT(python_index), "https://pypi.org/simple",
+     "Where the code interpreter's packages come from."},
+
     {"credentials", TEXT(back_end), "database", "Where new values are kept: database or vault."},
     {"credentials", TEXT(vault_address), "", "URL of HashiCorp Vault or OpenBao."},
     {"credentials", TEXT(vault_token_file), "", "A file with the token for it."},

@@ -38,6 +38,9 @@ typedef struct {
     char *default_registry;
     char *plain_http_registries;
 
+    /* [templates] */
+    char *python_index;
+
     /* [credentials] */
     char *back_end;
     char *vault_address, *vault_namespace, *vault_mount, *vault_prefix;

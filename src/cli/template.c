@@ -6,10 +6,23 @@
 #include "cli/template/order.h"
 #include "cli/template/session.h"
 
+#define INTERPRETER_TEMPLATE "code-interpreter-v1"
 #define USAGE "usage: space template build NAME[:TAG] [FOLDER] | list | delete NAME"
+
+/* The server has its recipe. */
+static bool build_interpreter(E2b *client, GError **error)
+{
+    g_autoptr(json_t) started =
+        session_call(client, "POST", "/space/v1/interpreter/builds", NULL, error);
+    const char *id = started ? reply_text(started, "templateID") : NULL;
+    return id && session_follow(client, id, reply_text(started, "buildID"), error) && puts(id) >= 0;
+}
 
 static bool build(E2b *client, char **operands, const BuildOptions *options, GError **error)
 {
+    if (g_str_equal(operands[0], INTERPRETER_TEMPLATE) && !operands[1] &&
+        !build_options_given(options))
+        return build_interpreter(client, error);
     g_auto(Order) order = {0};
     if (!order_make(&order, operands[0], operands[1], options, error))
         return false;

@@ -164,7 +164,10 @@ static void finish_job(void *data)
     unsigned status = e2b_http_status(error_status(job->error));
     if (status >= 500)
         log_warning("%s %s: %s", job->endpoint->method, call->query->path, job->error->message);
-    e2b_refuse(job->exchange, status, "%s", job->error->message);
+    if (status == 429 && call->retry_after)
+        e2b_refuse_for_now(job->exchange, call->retry_after, job->error->message);
+    else
+        e2b_refuse(job->exchange, status, "%s", job->error->message);
 }
 
 static void on_drained(HttpExchange *exchange, void *data)

@@ -24,6 +24,7 @@ typedef struct {
     json_t *response;
     const char *header_name;
     char *header_value;
+    const char *retry_after; /* of a 429, in place of the usual */
     Buffer created;
 
     /* For a listing: the handler runs for each page in turn, and the items go out as JSON lines. */

@@ -8,6 +8,14 @@
 
 #define MAX_PASSWORD_SIZE (64 * KIB)
 
+bool build_options_given(const BuildOptions *options)
+{
+    return options->dockerfile || options->target || options->arguments || options->image ||
+           options->archive || options->template || options->login || options->start ||
+           options->ready || options->tags || options->cpus || options->memory_mib ||
+           options->disk_mib || options->no_cache || options->bare;
+}
+
 void build_options_clear(BuildOptions *options)
 {
     char *texts[] = {options->dockerfile, options->target, options->image, options->archive,

@@ -13,6 +13,7 @@ typedef struct {
     gboolean no_cache, bare;
 } BuildOptions;
 
+bool build_options_given(const BuildOptions *options);
 void build_options_clear(BuildOptions *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BuildOptions, build_options_clear)
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "control/build/builtin.h"
 #include "control/build/plan.h"
 #include "control/build/provision.h"
 #include "control/build/step.h"
@@ -81,8 +82,10 @@ static void choose_resources(Progress *progress, Resources inherited)
 static bool open_template(Progress *progress, GError **error)
 {
     const Recipe *recipe = progress->recipe;
-    const Version *from = progress->from =
-        templates_resolve(progress->job->build->tenant, recipe->template, NULL, error);
+    const char *tenant = progress->job->build->tenant;
+    if (!builtin_await(tenant, recipe->template, G_TIME_SPAN_HOUR, error))
+        return false;
+    const Version *from = progress->from = templates_resolve(tenant, recipe->template, NULL, error);
     if (!from)
         return false;
     journal_say(progress->journal, LEVEL_INFO, "FROM TEMPLATE %s", recipe->template);

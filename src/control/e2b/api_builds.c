@@ -1,6 +1,7 @@
 /* E2B's calls that build a template: ask for a build, upload files, send the recipe, follow it. */
 #include "base/error.h"
 #include "control/api_call.h"
+#include "control/build/builtin.h"
 #include "control/build/engine.h"
 #include "control/build/journal.h"
 #include "control/build/uploads.h"
@@ -107,6 +108,27 @@ static Build *find_build(const ApiCall *call, GError **error)
     return found ? g_steal_pointer(&build) : NULL;
 }
 
+/* Everybody may follow the build of the built-in template. */
+static Build *find_to_follow(const ApiCall *call, GError **error)
+{
+    g_autoptr(Build) build = builds_get(SHARED_TENANT, call->names[1], NULL);
+    Template builtin;
+    if (build && templates_get(SHARED_TENANT, INTERPRETER_TEMPLATE, &builtin, NULL) &&
+        g_str_equal(build->template, builtin.id))
+        return g_steal_pointer(&build);
+    return find_build(call, error);
+}
+
+static bool build_interpreter(ApiCall *call, GError **error)
+{
+    g_autoptr(Build) build =
+        json_only_members(call->body, (const char *[]){NULL}, error) ? builtin_build(error) : NULL;
+    if (build)
+        call->response =
+            json_pack("{s:s, s:s}", "templateID", build->template, "buildID", build->id);
+    return build != NULL;
+}
+
 static bool start_build(ApiCall *call, GError **error)
 {
     g_autoptr(Build) build = find_build(call, error);
@@ -116,7 +138,9 @@ static bool start_build(ApiCall *call, GError **error)
 
 static bool cancel_build(ApiCall *call, GError **error)
 {
-    g_autoptr(Build) build = find_build(call, error);
+    g_autoptr(Build) build = find_to_follow(call, error);
+    if (build && !g_str_equal(build->tenant, call->tenant))
+        return fail(error, STATUS_FORBIDDEN, "all tenants share this build, so it goes on");
     return build && builds_fail(build->id, "", "the build was cancelled", error);
 }
 
@@ -142,7 +166,7 @@ static json_t *read_entries(const ApiCall *call, const Build *build, JournalQuer
 static bool get_status(ApiCall *call, GError **error)
 {
     JournalQuery query = {.to_ms = INT64_MAX};
-    g_autoptr(Build) build = find_build(call, error);
+    g_autoptr(Build) build = find_to_follow(call, error);
     if (!build || !api_query_number(call, "logsOffset", 0, INT32_MAX, &query.offset, error))
         return false;
     json_t *entries = read_entries(call, build, query, error);
@@ -162,7 +186,7 @@ static bool get_logs(ApiCall *call, GError **error)
 {
     static const char *const directions[] = {"forward", "backward", NULL};
     unsigned backward = 0;
-    g_autoptr(Build) build = find_build(call, error);
+    g_autoptr(Build) build = find_to_follow(call, error);
     if (!build || !api_query_word(call, "direction", directions, &backward, error))
         return false;
     JournalQuery query = {.to_ms = INT64_MAX, .newest_first = backward};
@@ -182,5 +206,6 @@ const Endpoint e2b_build_endpoints[] = {
     {"GET", "/templates/*/builds/*/status", get_status, 200, WAITS_ON_DATABASE},
     {"GET", "/templates/*/builds/*/logs", get_logs, 200, WAITS_ON_DATABASE},
     {"POST", "/templates/*/builds/*/cancel", cancel_build, 204, WAITS_ON_DATABASE},
+    {"POST", "/space/v1/interpreter/builds", build_interpreter, 202, WAITS_ON_DATABASE},
     {0},
 };

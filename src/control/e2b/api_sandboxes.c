@@ -1,6 +1,7 @@
 /* E2B's calls that make, keep and end a sandbox. */
 #include "base/error.h"
 #include "control/api_call.h"
+#include "control/build/builtin.h"
 #include "control/create.h"
 #include "control/e2b/describe.h"
 #include "control/e2b/network.h"
@@ -11,6 +12,12 @@
 #define V2_TIMEOUT_SECONDS 300
 #define NO_DEFAULT (-1)
 #define MAX_IDEMPOTENCY_KEY_LENGTH 255
+/*
+ * Together they pass the SDKs' usual timeout of 60 s. So a client either has room for another whole
+ * wait, or shows our message rather than time out.
+ */
+#define BUILD_PATIENCE_US (50 * G_TIME_SPAN_SECOND)
+#define BUILD_RETRY_SECONDS "15"
 
 static bool read_seconds(const ApiCall *call, const char *key, int64_t seconds,
                          int64_t *milliseconds, GError **error)
@@ -40,6 +47,10 @@ static bool create(ApiCall *call, GError **error)
                     MAX_IDEMPOTENCY_KEY_LENGTH);
     options.wish.idempotency_key = key ? key : "";
 
+    if (!builtin_await(call->tenant, options.origin, BUILD_PATIENCE_US, error)) {
+        call->retry_after = BUILD_RETRY_SECONDS;
+        return false;
+    }
     g_autoptr(Sandbox) sandbox =
         create_sandbox(&options.wish, options.origin, options.policy, error);
     if (!sandbox && error_status(*error) == STATUS_NOT_FOUND &&

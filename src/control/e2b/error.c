@@ -40,6 +40,12 @@ void e2b_refuse(HttpExchange *exchange, unsigned status, const char *format, ...
     json_respond(exchange, status, error, status == 429 ? &retry : NULL);
 }
 
+void e2b_refuse_for_now(HttpExchange *exchange, const char *seconds, const char *message)
+{
+    g_autoptr(json_t) error = describe(429, message);
+    json_respond(exchange, 429, error, &(HttpHeader){"retry-after", seconds});
+}
+
 void e2b_refuse_missing_sandbox(HttpExchange *exchange, const char *sandbox)
 {
     g_autoptr(json_t) error = describe(502, "The sandbox was not found");

@@ -12,5 +12,7 @@ const char *e2b_render_error(unsigned status, const char *message, Buffer *body,
 /* Each answers and releases the exchange. A 429 gets its Retry-After. */
 void e2b_refuse(HttpExchange *exchange, unsigned status, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
+/* A 429 that says when to try again. */
+void e2b_refuse_for_now(HttpExchange *exchange, const char *seconds, const char *message);
 /* The 502 by which clients know that a sandbox is killed or paused. */
 void e2b_refuse_missing_sandbox(HttpExchange *exchange, const char *sandbox);

@@ -20,10 +20,12 @@ from . import python_kernel
 
 PR_SET_PDEATHSIG = 1
 
+# The libraries, and what IPython loads for a first traceback or `!command`.
 PRELOADED = """
-    matplotlib.pyplot numpy numpy.random openpyxl pandas pandas.io.formats.html pandas.plotting
-    plotly.express scipy.stats seaborn sklearn.cluster sklearn.ensemble sklearn.linear_model
-    sklearn.metrics sklearn.model_selection sklearn.preprocessing space_interpreter.charts
+    matplotlib.pyplot numpy numpy.random openpyxl pandas plotly.express requests scipy.stats seaborn
+    sklearn.cluster sklearn.ensemble sklearn.linear_model sklearn.metrics sklearn.model_selection
+    sklearn.preprocessing space_interpreter.charts
+    pexpect pygments.formatters.terminal256 stack_data
 """.split()
 
 
@@ -33,7 +35,8 @@ def warm_up() -> None:
     from matplotlib.figure import Figure
 
     frame = pandas.read_csv(io.StringIO("x,y\na,1.5\nb,2\n"))
-    frame.to_html()
+    frame.describe().to_html()
+    frame.to_csv()
     figure = Figure()
     frame.plot.bar(x="x", ax=figure.subplots())
     figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
