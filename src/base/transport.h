@@ -59,13 +59,6 @@ static inline void transport_start(Transport *transport, const TransportHandler 
     transport_set_reading(transport, true);
 }
 
-/* Runs the handler now, on bytes that an earlier owner read and has no use for. */
-static inline void transport_replay(Transport *transport, Bytes bytes)
-{
-    if (bytes.size > 0)
-        transport->handler->received(bytes, transport->data);
-}
-
 /* Sends at once what it can and queues the rest, so gather small pieces first. */
 static inline void transport_write(Transport *transport, Bytes bytes)
 {

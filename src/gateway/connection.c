@@ -157,7 +157,9 @@ static void carry(Connection *self)
 {
     const Destination *destination = &self->permit.destination;
     if (self->permit.inspected) {
-        intercept_serve(take_guest(self), NO_BYTES, destination, self->permit.tls);
+        InterceptKind secure = *self->sniffed.name ? INTERCEPT_TLS : INTERCEPT_TLS_TO_ADDRESS;
+        intercept_serve(take_guest(self), destination,
+                        self->permit.tls ? secure : INTERCEPT_CLEARTEXT);
         connection_free(self);
         return;
     }

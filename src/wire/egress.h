@@ -45,10 +45,13 @@ typedef struct {
     const char *host;
     uint32_t port;
     const char *method, *path;
-    const char *address; /* for UPLINK_CERTIFICATE; it is also the host if there is no name */
+
+    /* For UPLINK_CERTIFICATE, where `host` may be empty. */
+    const char *address;
+    bool by_address;
 } EgressTarget;
 
-/* For the target's host, from the interception authority. Both are DER. */
+/* For the target's host or address, from the interception authority. Both are DER. */
 typedef struct {
     Bytes certificate, key;
     int64_t expires_ms;

@@ -21,7 +21,8 @@ test('an intercepted host', async (t) => {
   const stream = { go: null }
   const routes = {
     '/echo': (key, response) => response.writeHead(200, { 'x-echo': key }).end(`<${key}>`),
-    '/gzip': (key, response) => response.writeHead(200, { 'content-encoding': 'gzip' }).end(gzipSync(key)),
+    '/gzip': (key, response) =>
+      response.writeHead(200, { 'content-encoding': 'gzip' }).end(gzipSync(key)),
     '/brotli': (key, response) =>
       response.writeHead(200, { 'content-encoding': 'br' }).end(brotliCompressSync(key)),
     '/away': (key, response) => response.writeHead(302, { location: `${other.url}/?${key}` }).end(),
@@ -49,17 +50,20 @@ test('an intercepted host', async (t) => {
   const services = [host.name, `${host.name}:8443`, `${host.name}:9443`]
   await api.create({ name: 'intercepted', value, services, inject, sandbox: sandbox.sandboxId })
 
-  await t.test('gets the credential in either version of HTTP, and the echo is masked', async () => {
-    for (const [words, httpVersion] of [
-      [`--http1.1 ${url}`, '1.1'],
-      [`--http2 ${url}`, '2.0'],
-      [`--http2 ${url}:8443`, '1.1'],
-    ]) {
-      const { body } = await curl(sandbox, `-i -H 'X-Key: mine' -d hello ${words}/a%2fb`)
-      assert.deepEqual(seen.at(-1), { target: '/a%2fb', httpVersion, key: value, body: 'hello' })
-      assert(body.includes(`x-echo: ${stars}\r\n`) && body.endsWith(`<${stars}>`), body)
-    }
-  })
+  await t.test(
+    'gets the credential in either version of HTTP, and the echo is masked',
+    async () => {
+      for (const [words, httpVersion] of [
+        [`--http1.1 ${url}`, '1.1'],
+        [`--http2 ${url}`, '2.0'],
+        [`--http2 ${url}:8443`, '1.1'],
+      ]) {
+        const { body } = await curl(sandbox, `-i -H 'X-Key: mine' -d hello ${words}/a%2fb`)
+        assert.deepEqual(seen.at(-1), { target: '/a%2fb', httpVersion, key: value, body: 'hello' })
+        assert(body.includes(`x-echo: ${stars}\r\n`) && body.endsWith(`<${stars}>`), body)
+      }
+    },
+  )
 
   await t.test('cannot show it compressed, in a range or in two pieces', async () => {
     assert.equal((await curl(sandbox, `--compressed ${url}/gzip`)).body, stars)
@@ -80,7 +84,11 @@ test('an intercepted host', async (t) => {
     assert.equal(other.seen.at(-1).url, `/?${stars}`)
     await curl(sandbox, `--connect-to ::${other.name}: ${url}/echo`)
     await curl(sandbox, `http://${host.name}/echo`)
-    assert.equal(seen.at(-1).key, undefined)
+    await curl(sandbox, `https://${host.address}/echo`)
+    assert.deepEqual(
+      seen.slice(-3).map(({ key }) => key),
+      [value, undefined, undefined],
+    )
 
     const before = seen.length
     for (const version of ['--http1.1', '--http2']) {

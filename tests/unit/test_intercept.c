@@ -108,10 +108,10 @@ static void set_injection(Injection injection)
     message_list_add(&injection_schema, &injection, &world.injections);
 }
 
-static Transport *connect_guest(bool tls, Bytes sniffed)
+static Transport *connect_guest(InterceptKind kind)
 {
     Transport *inner, *guest = connect_pair(&inner);
-    intercept_serve(inner, sniffed, &(Destination){HOST, .port = 443}, tls);
+    intercept_serve(inner, &(Destination){HOST, .port = 443}, kind);
     return guest;
 }
 
@@ -130,7 +130,7 @@ static void set_up(Fixture *fixture, const void *data)
     g_string_truncate(world.audit, 0);
     set_injection((Injection){INJECT_HEADER, "X-Key", TOKEN, .secrets = TEXTS(TOKEN)});
     start_server(HOST, versions->server_http2);
-    Transport *transport = tls_transport_connect_http(connect_guest(true, NO_BYTES), world.trusting,
+    Transport *transport = tls_transport_connect_http(connect_guest(INTERCEPT_TLS), world.trusting,
                                                       HOST, versions->guest_http2);
     fixture->guest =
         versions->guest_http2 ? http_client_new_http2(transport, true) : http_client_new(transport);
@@ -340,9 +340,9 @@ static void test_cleartext(Fixture *fixture, const void *data)
     start_server(NULL, false);
     g_autoptr(GString) answer = g_string_new(NULL);
     Call call = {.body = answer};
-    Transport *guest = connect_guest(false, bytes_of_text("GET / HTTP/1.1\r\nHost: " HOST "\r\n"));
+    Transport *guest = connect_guest(INTERCEPT_CLEARTEXT);
     transport_start(guest, &handler, &call);
-    transport_write(guest, bytes_of_text("\r\n"));
+    transport_write(guest, bytes_of_text("GET / HTTP/1.1\r\nHost: " HOST "\r\n\r\n"));
     transport_shutdown(guest);
     RUN_UNTIL(call.ended);
     transport_close(guest);

@@ -20,11 +20,9 @@ bool leaves_start(const char *identity_file, GError **error)
 static bool read_destination(const EgressTarget *target, Destination *destination)
 {
     *destination = (Destination){.port = (uint16_t)target->port};
-    if (target->port > UINT16_MAX || !ip_parse(target->address, &destination->address))
-        return false;
-    if (!host_is_name(target->host))
-        return g_str_equal(target->host, target->address);
-    return g_strlcpy(destination->host, target->host, HOST_SIZE) < HOST_SIZE;
+    g_strlcpy(destination->host, target->host, HOST_SIZE);
+    return target->port <= UINT16_MAX && ip_parse(target->address, &destination->address) &&
+           (*target->host ? host_is_name(target->host) : target->by_address);
 }
 
 static bool check_target(const Sandbox *sandbox, const EgressTarget *target, GError **error)
@@ -50,9 +48,10 @@ bool leaves_issue(const Sandbox *sandbox, Bytes body, Buffer *reply, GError **er
     if (!check_target(sandbox, &target, error))
         return false;
 
+    const char *name = target.by_address ? target.address : target.host;
     int64_t expires_ms = now_ms() + LIFETIME_DAYS * MS_PER_DAY;
     g_autoptr(Identity) leaf =
-        identity_issue(authority, (const char *[]){target.host, NULL}, LIFETIME_DAYS, error);
+        identity_issue(authority, (const char *[]){name, NULL}, LIFETIME_DAYS, error);
     auto_secret_buffer Buffer certificate = {0}, key = {0};
     if (!leaf || !identity_encode(leaf, &certificate, &key, error))
         return false;

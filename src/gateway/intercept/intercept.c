@@ -20,7 +20,6 @@ typedef struct {
 
     /* Until the server takes over. */
     Transport *guest;
-    Buffer sniffed;
     Question *question;
 } Interception;
 
@@ -33,7 +32,6 @@ static void interception_free(Interception *self)
     deferred_cancel(&self->origin.request_ended);
     g_clear_pointer(&self->guest, transport_abort);
     g_clear_pointer(&self->question, question_cancel);
-    buffer_clear(&self->sniffed);
     g_free(self);
 }
 
@@ -78,15 +76,12 @@ static void on_request(HttpExchange *exchange, void *data)
 /* `context` is NULL for cleartext. */
 static void serve(Interception *self, SSL_CTX *context)
 {
-    auto_buffer Buffer sniffed = self->sniffed;
-    self->sniffed = (Buffer){0};
     Transport *guest = g_steal_pointer(&self->guest);
     self->server = http_server_new(-1, &(HttpServerOptions){.request = on_request,
                                                             .disconnected = on_disconnected,
                                                             .data = self,
                                                             .answers_half_closed = !context});
     http_server_adopt(self->server, context ? tls_transport_accept(guest, context) : guest);
-    transport_replay(guest, buffer_bytes(&sniffed));
 }
 
 static void on_certificate(Bytes reply, const GError *ask_error, void *data)
@@ -112,22 +107,26 @@ static void ask_for_certificate(Interception *self, const char *address)
     transport_start(self->guest, &handler, self);
     transport_set_reading(self->guest, false);
 
-    EgressTarget target = {self->origin.name, self->origin.destination.port, .address = address};
+    const Origin *origin = &self->origin;
+    EgressTarget target = {origin->destination.host, origin->destination.port, .address = address,
+                           .by_address = origin->by_address};
     auto_buffer Buffer body = {0};
     self->question =
         uplink_ask(UPLINK_CERTIFICATE, message_encode(&egress_target_schema, &target, &body),
                    on_certificate, self);
 }
 
-void intercept_serve(Transport *guest, Bytes sniffed, const Destination *destination, bool tls)
+void intercept_serve(Transport *guest, const Destination *destination, InterceptKind kind)
 {
+    bool tls = kind != INTERCEPT_CLEARTEXT;
+    bool by_address = kind == INTERCEPT_TLS_TO_ADDRESS || !*destination->host;
     Interception *self = g_new(Interception, 1);
-    *self = (Interception){{*destination, .tls = tls, .request_ended = {end_if_over, self}},
-                           {on_policy_changed, self},
-                           .guest = guest};
+    *self = (Interception){
+        {*destination, .tls = tls, .by_address = by_address, .request_ended = {end_if_over, self}},
+        {on_policy_changed, self},
+        .guest = guest};
     IpText address = ip_text(destination->address);
-    g_strlcpy(self->origin.name, *destination->host ? destination->host : address.text, HOST_SIZE);
-    buffer_append(&self->sniffed, sniffed);
+    g_strlcpy(self->origin.name, by_address ? address.text : destination->host, HOST_SIZE);
     policy_watch(&self->watcher);
 
     SSL_CTX *context = tls ? leaf_find(self->origin.name) : NULL;

@@ -118,7 +118,7 @@ static bool passes_policy(Request *request)
 
 static bool takes_credentials(const Origin *origin)
 {
-    return origin->tls &&
+    return origin->tls && !origin->by_address &&
            egress_intercepts(policy_current(), origin->destination.host, origin->destination.port);
 }
 

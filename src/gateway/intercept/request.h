@@ -7,8 +7,8 @@
 /* What the requests on one of the guest's connections share. */
 typedef struct {
     Destination destination;
-    char name[HOST_SIZE]; /* its host, or else its address */
-    bool tls;
+    char name[HOST_SIZE]; /* its host, or if `by_address` its address */
+    bool tls, by_address;
     Upstream *upstream;
     GQueue requests;
     Deferred request_ended;
