@@ -47,10 +47,11 @@ allow_sudo() {
 keep_path() {
     [ -f /etc/profile ] && [ ! -e /etc/profile.d/00-keep-path.sh ] || return 0
     profile=$(cat /etc/profile)
-    printf '%s\n' 'given_path=${PATH-} # for profile.d/00-keep-path.sh' "$profile" >/etc/profile
+    restore='PATH=${given_path:-$PATH}; unset given_path'
+    # The last line is for a profile that does not read profile.d.
+    printf '%s\n' 'given_path=${PATH-}' "$profile" "$restore" >/etc/profile
     mkdir -p /etc/profile.d
-    printf '%s\n' '[ -z "${given_path-}" ] || PATH=$given_path' 'unset given_path' \
-        >/etc/profile.d/00-keep-path.sh
+    printf '%s\n' "$restore" >/etc/profile.d/00-keep-path.sh
 }
 
 if [ "${1-}" != bare ] && ! install_tools; then
