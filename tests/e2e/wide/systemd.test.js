@@ -34,10 +34,15 @@ before(async () => {
   await buildWith(shared)(recipe, template, { cpuCount: 2, memoryMB: 1024 })
 }, LIMIT)
 
+test('systemd comes up with no failed unit', LIMIT, async (t) => {
+  const sandbox = await createSandbox(t, { template, timeoutMs: LIMIT.timeout })
+  const command = 'systemctl is-system-running --wait || systemctl status --failed --full || :'
+  assert.equal(await sh(sandbox, command, ROOT), 'running')
+})
+
 test('services start, run on in each sandbox, and stop', LIMIT, async (t) => {
   const sandbox = await createSandbox(t, { template, timeoutMs: LIMIT.timeout })
   const ticks = async () => (await sandbox.files.read('/tmp/ticks')).length
-  assert.equal(await sh(sandbox, 'systemctl is-system-running --wait'), 'running')
   assert.equal(await sandbox.files.read('/tmp/built'), 'kept')
 
   await sh(sandbox, 'sudo systemctl start later')
