@@ -41,7 +41,8 @@ test: test-programs
 	SPACE_BUILD=$(BUILD) scripts/tally $(SUITES)
 
 test-all: test-programs
-	SPACE_BUILD=$(BUILD) scripts/tally $(SUITES) scripts/test-python scripts/test-lab
+	SPACE_BUILD=$(BUILD) scripts/tally $(SUITES) 'scripts/test-e2e --wide' \
+		scripts/test-python scripts/test-lab
 
 lint:
 	scripts/deps build test lint

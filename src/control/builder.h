@@ -36,7 +36,7 @@ Builder *builder_start(const BuilderWish *wish, GError **error);
 void builder_free(Builder *builder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Builder, builder_free)
 
-/* Caches its disk on its node, in place of any layer with this key, for as long as there is room. */
+/* Caches its disk on its node, in place of any layer with this key, while there is room. */
 bool builder_save_layer(Builder *builder, const char *key, GError **error);
 
 /* Ends its processes and empties its memory. Its disk stays. */
