@@ -24,7 +24,7 @@ test('steps make a template whose server is up, and a rebuild takes all from the
       .setUser('guest')
       .setWorkdir('/srv/app')
       .copy('site', 'public')
-      .copy('site/*', 'matched', { forceUpload: true })
+      .copy('site/*', 'matched')
       .copy('one', '/etc/renamed', { user: 'root', mode: 0o600 })
       .runCmd('echo $RANDOM$RANDOM | tee stamp; printf "1%%\\r100%%\\n" >&2; sleep 600 & ')
       .setStartCmd('python3 -m http.server -d public 8000', waitForPort(8000))
@@ -45,7 +45,7 @@ test('steps make a template whose server is up, and a rebuild takes all from the
 
   const again = await build(recipe(), 'site:v2')
   assert.equal(again.log.filter((line) => line.startsWith('CACHED')).length, 7)
-  assert.equal(again.log.filter((line) => line.startsWith('Skipping upload')).length, 2)
+  assert.equal(again.log.filter((line) => line.startsWith('Skipping upload')).length, 3)
   assert(!again.log.includes('Saving the template'))
   const twin = await Sandbox.create('site:v2', tenant.options)
   t.after(() => twin.kill())
