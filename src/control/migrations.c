@@ -145,7 +145,7 @@ const char *const migrations[] = {
     "CREATE INDEX volume_names_listed ON volume_names (volume, folder, place);"
     "CREATE TABLE volume_blocks ("
     "  volume TEXT NOT NULL, inode BIGINT NOT NULL, block BIGINT NOT NULL, piece BIGINT NOT NULL,"
-    "  size BIGINT NOT NULL, PRIMARY KEY (volume, inode, block));"
+    "  size BIGINT NOT NULL, charge BIGINT NOT NULL, PRIMARY KEY (volume, inode, block));"
     "CREATE TABLE volume_holds ("
     "  volume TEXT NOT NULL, inode BIGINT NOT NULL, sandbox TEXT NOT NULL,"
     "  PRIMARY KEY (volume, inode, sandbox));"

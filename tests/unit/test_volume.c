@@ -12,6 +12,7 @@
 #include "scratch.h"
 
 #define TENANT "tenant"
+#define MIN_CHARGE (4 * KIB)
 #define LATER_MS (INT64_C(24) * 3600 * 1000)
 
 Control control;
@@ -148,7 +149,7 @@ static void test_a_repeat_changes_nothing(void)
     make(VOLUME_ROOT, "next", S_IFDIR);
     EXPECT(EIO, ask(append));
     collect(0);
-    assert_usage(4, 2, 1);
+    assert_usage(MIN_CHARGE, 2, 1);
 
     /* A guest that was rolled back does its work again. */
     append.generation++;
@@ -215,6 +216,20 @@ static void test_limits_and_failed_writes(void)
     assert_usage(config.volume_mib * MIB, config.volume_files, config.volume_mib);
 }
 
+static void test_a_block_cut_short_counts_whole(void)
+{
+    g_autofree uint8_t *block = g_malloc0(MIB);
+    uint64_t file = make(VOLUME_ROOT, "file", S_IFREG);
+    for (unsigned i = 0; i <= config.volume_mib; i++) {
+        EXPECT(i < config.volume_mib ? 0 : ENOSPC,
+               ASK(VOLUME_WRITE, file, .offset = i * MIB, .data = BYTES(block, MIB)));
+        EXPECT(0, ASK(VOLUME_SET, file, .flags = VOLUME_SET_SIZE, .stat.size = i * MIB + 1));
+    }
+    EXPECT(0, ASK(VOLUME_SET, file, .flags = VOLUME_SET_SIZE));
+    collect(0);
+    assert_usage(0, 1, 0);
+}
+
 static void test_collection(void)
 {
     uint64_t top = make(VOLUME_ROOT, "top", S_IFDIR), below = make(top, "below", S_IFDIR);
@@ -226,12 +241,12 @@ static void test_collection(void)
     EXPECT(0, ASK(VOLUME_REMOVE, VOLUME_ROOT, .name = "top", .flags = VOLUME_RECURSIVE));
     EXPECT(0, ASK(VOLUME_REMOVE, VOLUME_ROOT, .name = "open", .data = BYTES(files, sizeof files)));
     collect(LATER_MS);
-    assert_usage(2, 2, 2);
+    assert_usage(2 * MIN_CHARGE, 2, 2);
     EXPECT(ESTALE, ASK(VOLUME_STAT, files[0]));
 
     EXPECT(0, ASK(VOLUME_RELEASE, files[2]));
     collect(0);
-    assert_usage(1, 1, 1);
+    assert_usage(MIN_CHARGE, 1, 1);
     g_hash_table_remove_all(pieces);
     EXPECT(EIO, ASK(VOLUME_READ, files[1], .size = 1));
 }
@@ -302,6 +317,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/volume/renames", test_renames, run_test);
     g_test_add_data_func("/volume/bad-requests", test_bad_requests, run_test);
     g_test_add_data_func("/volume/limits", test_limits_and_failed_writes, run_test);
+    g_test_add_data_func("/volume/cut-short", test_a_block_cut_short_counts_whole, run_test);
     g_test_add_data_func("/volume/collection", test_collection, run_test);
     g_test_add_data_func("/volume/paths", test_paths, run_test);
     return scratch_run_tests();

@@ -10,6 +10,8 @@
 
 #define BLOCK VOLUME_BLOCK_SIZE
 #define MAX_FILE_SIZE (UINT64_C(1) << 44)
+/* Or tiny pieces would let the number of rows and objects grow without bound. */
+#define MIN_CHARGE (4 * KIB)
 #define MAX_BLOCKS_OF_WRITE (VOLUME_MAX_TRANSFER / BLOCK + 2)
 /* Longer than a write can take. A piece that has no row by then was left by a crash. */
 #define UNCLAIMED_MS (6 * INT64_C(3600000))
@@ -21,6 +23,7 @@ G_STATIC_ASSERT(BLOCK <= BLOB_PIECE_SIZE);
 typedef struct {
     uint64_t piece; /* 0 for a hole */
     size_t size;    /* how much of the piece counts; the rest of the block is zeros */
+    size_t charge; /* against the volume's limit; a piece that is cut short is still stored whole */
 } Block;
 
 typedef struct {
@@ -38,7 +41,8 @@ static bool check_regular(const Inode *inode, GError **error)
 
 static bool read_block(const DbValue *row, void *block)
 {
-    *(Block *)block = (Block){(uint64_t)row[0].number, (size_t)row[1].number};
+    *(Block *)block =
+        (Block){(uint64_t)row[0].number, (size_t)row[1].number, (size_t)row[2].number};
     return false;
 }
 
@@ -46,7 +50,7 @@ static bool get_block(const Volume *volume, uint64_t inode, uint64_t number, Blo
                       GError **error)
 {
     *block = (Block){0};
-    return db_read(DB_STATEMENT("SELECT piece, size" OF_FILE " AND block = ?3",
+    return db_read(DB_STATEMENT("SELECT piece, size, charge" OF_FILE " AND block = ?3",
                                 DB_TEXT_OF(volume->id), DB_NUMBER_OF(inode), DB_NUMBER_OF(number)),
                    read_block, block, error);
 }
@@ -112,7 +116,7 @@ static bool store_block(const Volume *volume, Write *write, size_t start, Bytes 
         memcpy((uint8_t *)buffer_bytes(&merged).data + start, data.data, data.size);
         data = buffer_bytes(&merged);
     }
-    *new = (Block){random_id() >> 1 | 1, data.size};
+    *new = (Block){random_id() >> 1 | 1, data.size, MAX(data.size, MIN_CHARGE)};
     write->count++;
     return db_write(&BLOB_EXPIRE(VOLUME_BLOB(volume), new->piece, now_ms() + UNCLAIMED_MS), 1,
                     false, error) &&
@@ -160,14 +164,15 @@ static bool claim_blocks(Change *change, void *data, GError **error)
     for (size_t i = 0; i < write->count; i++) {
         const Block *old = &write->old[i], *new = &write->new[i];
         CHANGE_ADD(change,
-                   "INSERT INTO volume_blocks VALUES (?1, ?2, ?3, ?4, ?5)"
-                   " ON CONFLICT (volume, inode, block) DO UPDATE SET piece = ?4, size = ?5",
+                   "INSERT INTO volume_blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6)"
+                   " ON CONFLICT (volume, inode, block)"
+                   " DO UPDATE SET piece = ?4, size = ?5, charge = ?6",
                    DB_NUMBER_OF(inode.stat.inode), DB_NUMBER_OF(write->offset / BLOCK + i),
-                   DB_NUMBER_OF(new->piece), DB_NUMBER_OF(new->size));
+                   DB_NUMBER_OF(new->piece), DB_NUMBER_OF(new->size), DB_NUMBER_OF(new->charge));
         transaction_add(&change->transaction, BLOB_KEEP(VOLUME_BLOB(volume), new->piece));
         if (old->piece)
             transaction_add(&change->transaction, BLOB_EXPIRE(VOLUME_BLOB(volume), old->piece, 0));
-        volume->bytes += new->size - old->size;
+        volume->bytes += new->charge - old->charge;
     }
     if (volume->bytes > MAX(bytes_before, volume_usage(volume).max_bytes))
         return volume_refuse(error, ENOSPC);
@@ -222,7 +227,7 @@ bool content_resize(Change *change, Inode *inode, uint64_t size, GError **error)
     DbValue first_gone = DB_NUMBER_OF((size + BLOCK - 1) / BLOCK);
     uint64_t freed = 0;
     Block last;
-    if (!select_number(DB_STATEMENT("SELECT CAST(SUM(size) AS BIGINT)" OF_FILE " AND block >= ?3",
+    if (!select_number(DB_STATEMENT("SELECT CAST(SUM(charge) AS BIGINT)" OF_FILE " AND block >= ?3",
                                     DB_TEXT_OF(volume->id), file, first_gone),
                        &freed, error) ||
         !get_block(volume, inode->stat.inode, size / BLOCK, &last, error))
@@ -231,13 +236,11 @@ bool content_resize(Change *change, Inode *inode, uint64_t size, GError **error)
                "INSERT INTO blob_expiries SELECT ?4, volume, piece, 0" OF_FILE " AND block >= ?3",
                file, first_gone, DB_TEXT_OF(volume->tenant));
     CHANGE_ADD(change, "DELETE" OF_FILE " AND block >= ?3", file, first_gone);
-    if (size % BLOCK > 0 && last.size > size % BLOCK) {
-        freed += last.size - size % BLOCK;
+    if (size % BLOCK > 0 && last.size > size % BLOCK)
         CHANGE_ADD(change,
                    "UPDATE volume_blocks SET size = ?4"
                    " WHERE volume = ?1 AND inode = ?2 AND block = ?3",
                    file, DB_NUMBER_OF(size / BLOCK), DB_NUMBER_OF(size % BLOCK));
-    }
     volume->bytes -= freed;
     note_new_contents(change, inode, size);
     return true;
