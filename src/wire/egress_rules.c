@@ -222,7 +222,7 @@ Verdict egress_judge_connection(const EgressPolicy *policy, const Destination *d
                                 EgressProtocol protocol)
 {
     /* A rule that denies some requests lets nothing through that the later ones would deny. */
-    bool inspect = false, by_name = false;
+    bool inspect = false, by_name = false, decided = false;
     Verdict verdict = by_default(policy);
     EgressRule rule;
     RULE_FOREACH (rule, policy) {
@@ -230,12 +230,16 @@ Verdict egress_judge_connection(const EgressPolicy *policy, const Destination *d
         bool requests = is_about_requests(&rule);
         if (!match || (requests && rule.allow && protocol != EGRESS_HTTP))
             continue;
-        inspect |= requests && protocol == EGRESS_HTTP;
-        by_name |= match == MATCH_NAME;
-        if (!inspect || !requests || rule.allow) {
+        /* A request that the deciding rule passes over may yet be allowed for its name. */
+        by_name |= match == MATCH_NAME && (rule.allow || !decided);
+        bool last = !requests || protocol != EGRESS_HTTP;
+        if (!decided && (last || rule.allow)) {
             verdict = by_rule(&rule, match);
-            break;
+            decided = true;
         }
+        if (last)
+            break;
+        inspect = true;
     }
     verdict.inspect = inspect && verdict.allow;
     verdict.by_name = by_name;

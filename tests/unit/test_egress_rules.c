@@ -187,6 +187,24 @@ static void test_requests(void)
     g_assert_false(egress_path_allowed(public, "/public/a%2f..%2f..%2fx"));
 }
 
+static void test_name_behind_a_request_rule(void)
+{
+    static const Written written[] = {
+        {true, "read-anything", .methods = "GET"},
+        {true, "own", "own.test"},
+        {false, "bad", "bad.test"},
+        {0},
+    };
+    auto_buffer Buffer rules = {0};
+    EgressPolicy policy = policy_of(written, &rules);
+    Destination own = destination_of("own.test", "10.9.9.9", 80);
+    Verdict verdict = egress_judge_connection(&policy, &own, EGRESS_HTTP);
+    g_assert_true(verdict.allow && verdict.inspect && verdict.by_name);
+    Destination bad = destination_of("bad.test", "10.9.9.9", 80);
+    verdict = egress_judge_connection(&policy, &bad, EGRESS_HTTP);
+    g_assert_true(verdict.allow && verdict.inspect && !verdict.by_name);
+}
+
 static void test_public(void)
 {
     g_auto(GStrv) closed = host_split_list(
@@ -271,6 +289,7 @@ int main(int argc, char **argv)
     g_test_add_func("/rules/names", test_names);
     g_test_add_func("/rules/connections", test_connections);
     g_test_add_func("/rules/requests", test_requests);
+    g_test_add_func("/rules/name-behind-a-request-rule", test_name_behind_a_request_rule);
     g_test_add_func("/operator/public", test_public);
     g_test_add_func("/operator/opened", test_opened);
     g_test_add_func("/operator/own-addresses", test_own_addresses);
