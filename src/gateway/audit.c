@@ -93,9 +93,10 @@ static bool add(const AuditEntry *entry, bool even_if_full)
     return true;
 }
 
+/* The control plane mends bad UTF-8, which here would make a batch too large to send. */
 static char *shorten(const char *text, const char *stops)
 {
-    return text ? g_utf8_make_valid(text, (gssize)MIN(strcspn(text, stops), MAX_TEXT_SIZE)) : NULL;
+    return text ? g_strndup(text, MIN(strcspn(text, stops), MAX_TEXT_SIZE)) : NULL;
 }
 
 void audit_record(const Destination *destination, EgressProtocol protocol, bool allowed,
