@@ -16,12 +16,13 @@ static const struct {
     UplinkHandler *handle;
     bool even_ended; /* also for an execution that is over */
     bool waits_on_blobs;
+    bool only_answers; /* so it is of no use once its caller has gone */
 } ops[UINT8_MAX + 1] = {
     [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
-    [UPLINK_CERTIFICATE] = {leaves_issue},
-    [UPLINK_CREDENTIALS] = {inject_answer},
+    [UPLINK_CERTIFICATE] = {leaves_issue, .only_answers = true},
+    [UPLINK_CREDENTIALS] = {inject_answer, .only_answers = true},
     [UPLINK_VOLUME] = {volume_serve_guest, .waits_on_blobs = true},
-    [UPLINK_POLICY] = {network_send},
+    [UPLINK_POLICY] = {network_send, .only_answers = true},
 };
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
 
 typedef struct {
     Stream *stream; /* NULL once the caller has gone */
+    int abandoned;  /* the same, for the worker */
     const char *node;
     uint8_t op;
     GBytes *payload;
@@ -68,6 +70,9 @@ static bool answer(Task *task, GError **error)
 static void run_task(void *data)
 {
     Task *task = data;
+    /* A guest that asks and cancels is within its node's limit, and could fill the queue. */
+    if (ops[task->op].only_answers && g_atomic_int_get(&task->abandoned))
+        return;
     answer(task, &task->error);
 }
 
@@ -87,6 +92,7 @@ static void on_caller_gone(Status status, Bytes payload, void *data)
 {
     Task *task = data;
     task->stream = NULL;
+    g_atomic_int_set(&task->abandoned, true);
 }
 
 static void on_request(Stream *stream, const StreamRequest *request, void *data)
@@ -98,7 +104,7 @@ static void on_request(Stream *stream, const StreamRequest *request, void *data)
 
     Uplink *uplink = data;
     Task *task = g_new(Task, 1);
-    *task = (Task){stream, uplink->node, request->op,
+    *task = (Task){stream, false, uplink->node, request->op,
                    g_bytes_new(request->payload.data, request->payload.size)};
     stream_set_handler(stream, &handler, task);
     workers_run(ops[task->op].waits_on_blobs ? control.blobs : workers, run_task, finish_task,
