@@ -73,7 +73,8 @@ static void run_task(void *data)
     /* A guest that asks and cancels is within its node's limit, and could fill the queue. */
     if (ops[task->op].only_answers && g_atomic_int_get(&task->abandoned))
         return;
-    answer(task, &task->error);
+    if (answer(task, &task->error) && buffer_size(&task->reply) > CHANNEL_MAX_PAYLOAD)
+        fail(&task->error, STATUS_TOO_LARGE, "the answer is too large");
 }
 
 static void finish_task(void *data)

@@ -10,6 +10,8 @@
 #define MAX_NAME_LENGTH 128
 /* Of each of services, methods and paths. */
 #define MAX_LIST_SIZE (2 * KIB)
+/* Each gains a port in a gateway's policy, which must fit one message. */
+#define MAX_SERVICES 128
 #define MAX_TEXT_LENGTH 1024
 #define MAX_METADATA_ENTRIES 32
 #define MAX_METADATA_SIZE (8 * KIB)
@@ -70,6 +72,8 @@ static bool read_requests(Credential *credential, const json_t *settings, GError
         return false;
     if (MAX(buffer_size(&given), MAX(buffer_size(&methods), buffer_size(&paths))) > MAX_LIST_SIZE)
         return fail(error, STATUS_INVALID, "services, methods and paths may have 2 KiB each");
+    if (text_list_count(text_list_of(&given)) > MAX_SERVICES)
+        return fail(error, STATUS_INVALID, "a credential may have %d services", MAX_SERVICES);
     TEXT_LIST_FOREACH (text, text_list_of(&given)) {
         g_autofree char *service = service_normalise(text, error);
         if (!service)
