@@ -49,6 +49,8 @@ typedef struct {
     /* For UPLINK_CERTIFICATE, where `host` may be empty. */
     const char *address;
     bool by_address;
+
+    TextList overrides; /* methods that its headers ask the server to take it for */
 } EgressTarget;
 
 /* For the target's host or address, from the interception authority. Both are DER. */

@@ -124,6 +124,11 @@ static void test_methods_and_paths(void)
     assert_injected(sandbox, (EgressTarget){"a.test", 443, "GET", "/v1/a"}, "X=1, masks 1");
     assert_injected(sandbox, (EgressTarget){"a.test", 443, "PUT", "/v1/a"}, "masks 1");
     assert_injected(sandbox, (EgressTarget){"a.test", 443, "GET", "/v1/%2e%2e/a"}, "masks 1");
+
+    auto_buffer Buffer overrides = {0};
+    text_list_add(&overrides, "DELETE");
+    EgressTarget disguised = {"a.test", 443, "GET", "/v1/a", .overrides = text_list_of(&overrides)};
+    assert_injected(sandbox, disguised, "masks 1");
 }
 
 static void test_headers_of_a_policy(void)

@@ -225,10 +225,19 @@ unsigned credential_closeness(const Credential *credential, const EgressTarget *
     return closest;
 }
 
+static bool has_method(const Credential *credential, const char *wanted)
+{
+    TEXT_LIST_FOREACH (method, credential->methods)
+        if (g_str_equal(method, wanted))
+            return true;
+    return credential->methods.size == 0;
+}
+
 bool credential_covers(const Credential *credential, const EgressTarget *target)
 {
-    bool has_method = credential->methods.size == 0;
-    TEXT_LIST_FOREACH (method, credential->methods)
-        has_method |= g_str_equal(method, target->method);
-    return has_method && egress_path_allowed(credential->paths, target->path);
+    TEXT_LIST_FOREACH (method, target->overrides)
+        if (!has_method(credential, method))
+            return false;
+    return has_method(credential, target->method) &&
+           egress_path_allowed(credential->paths, target->path);
 }

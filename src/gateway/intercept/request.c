@@ -86,19 +86,28 @@ static void refuse_for(Request *request, const GError *error, unsigned otherwise
     refuse(request, status ? status : otherwise, "%s", error->message);
 }
 
-/* Many frameworks let a header stand for the method, so each of those is judged too. */
+/* Many frameworks let a header stand for the method. The result borrows from `list`. */
+static TextList method_overrides(const HttpHead *head, Buffer *list)
+{
+    static const char *const names[] = {"x-http-method", "x-http-method-override",
+                                        "x-method-override", NULL};
+    for (size_t i = 0; i < head->header_count; i++)
+        if (g_strv_contains(names, head->headers[i].name))
+            text_list_add(list, head->headers[i].value);
+    return text_list_of(list);
+}
+
 static Verdict judge(const Request *request)
 {
-    static const char *const overrides[] = {"x-http-method", "x-http-method-override",
-                                            "x-method-override", NULL};
     const Destination *destination = &request->origin->destination;
     const HttpHead *head = request->head;
     Verdict verdict =
         egress_judge_request(policy_current(), destination, head->method, head->target);
-    for (size_t i = 0; verdict.allow && i < head->header_count; i++)
-        if (g_strv_contains(overrides, head->headers[i].name))
-            verdict = egress_judge_request(policy_current(), destination, head->headers[i].value,
-                                           head->target);
+    auto_buffer Buffer list = {0};
+    TextList overrides = method_overrides(head, &list);
+    TEXT_LIST_FOREACH (method, overrides)
+        if (verdict.allow)
+            verdict = egress_judge_request(policy_current(), destination, method, head->target);
     return verdict;
 }
 
@@ -281,9 +290,9 @@ static void ask_for_credentials(Request *request)
         return;
     }
     g_autofree char *path = g_strndup(head->target, strcspn(head->target, "?"));
+    auto_buffer Buffer overrides = {0}, body = {0};
     EgressTarget target = {request->origin->name, request->origin->destination.port, head->method,
-                           path};
-    auto_buffer Buffer body = {0};
+                           path, .overrides = method_overrides(head, &overrides)};
     request->asked = true;
     request->question =
         uplink_ask(UPLINK_CREDENTIALS, message_encode(&egress_target_schema, &target, &body),
