@@ -101,34 +101,33 @@ bool egress_rule_check(const EgressRule *rule, GError **error)
            fail(error, STATUS_INVALID, "a rule for UDP cannot have methods or paths");
 }
 
-/* In linear space and at most quadratic time, however many stars there are. */
-static bool glob_matches(const char *pattern, const char *text, bool any_case)
+/* In linear time, since a guest chooses the text and the control plane matches it too. */
+static bool glob_matches(const char *pattern, const char *text)
 {
-    const char *star = NULL, *resume = NULL;
-    while (*text) {
-        if (*pattern == '*') {
-            star = ++pattern;
-            resume = text;
-        } else if (any_case ? g_ascii_tolower(*pattern) == g_ascii_tolower(*text)
-                            : *pattern == *text) {
-            pattern++;
-            text++;
-        } else if (star) {
-            pattern = star;
-            text = ++resume;
-        } else {
-            return false;
-        }
-    }
-    return !pattern[strspn(pattern, "*")];
+    const char *end = text + strlen(text);
+    size_t size = strcspn(pattern, "*");
+    if (!pattern[size])
+        return g_str_equal(pattern, text);
+    if (strncmp(pattern, text, size) != 0)
+        return false;
+    do {
+        text += size;
+        pattern += size + 1;
+        size = strcspn(pattern, "*");
+        if (!pattern[size])
+            return g_str_has_suffix(text, pattern);
+    } while ((text = memmem(text, (size_t)(end - text), pattern, size)));
+    return false;
 }
 
 /* Many servers ignore a path's case, and a slash at its end. */
-static bool loosely_matches(const char *pattern, const char *path)
+static bool loosely_matches(const char *given_pattern, const char *given_path)
 {
+    g_autofree char *pattern = g_ascii_strdown(given_pattern, -1);
+    g_autofree char *path = g_ascii_strdown(given_path, -1);
     g_autofree char *other = g_str_has_suffix(path, "/") ? g_strndup(path, strlen(path) - 1)
                                                          : g_strconcat(path, "/", NULL);
-    return glob_matches(pattern, path, true) || glob_matches(pattern, other, true);
+    return glob_matches(pattern, path) || glob_matches(pattern, other);
 }
 
 static bool paths_match(TextList patterns, const char *target, bool allow)
@@ -145,7 +144,7 @@ static bool paths_match(TextList patterns, const char *target, bool allow)
         if (!rooted)
             continue;
         const char *plain = *pattern == '*' ? rooted + 1 : rooted;
-        if (allow ? glob_matches(pattern, raw, false) && glob_matches(plain, normal, false)
+        if (allow ? glob_matches(pattern, raw) && glob_matches(plain, normal)
                   : loosely_matches(pattern, raw) || loosely_matches(plain, normal))
             return true;
     }

@@ -205,6 +205,25 @@ static void test_name_behind_a_request_rule(void)
     g_assert_true(verdict.allow && verdict.inspect && !verdict.by_name);
 }
 
+static void test_stars(void)
+{
+    static const struct {
+        const char *pattern, *path;
+        bool matches;
+    } cases[] = {
+        {"*", "/", true},           {"/a**b", "/ab", true},
+        {"/a*a", "/a", false},      {"/*ab*ab", "/aabab", true},
+        {"/*ab*ba", "/aba", false}, {"/a*b*c", "/acb", false},
+        {"/a*b*", "/a/x/b", true},  {"/a", "/ab", false},
+        {"/abc*", "/ab", false},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        auto_buffer Buffer list = {0};
+        g_assert_cmpint(egress_path_allowed(list_of(cases[i].pattern, &list), cases[i].path), ==,
+                        cases[i].matches);
+    }
+}
+
 static void test_public(void)
 {
     g_auto(GStrv) closed = host_split_list(
@@ -290,6 +309,7 @@ int main(int argc, char **argv)
     g_test_add_func("/rules/connections", test_connections);
     g_test_add_func("/rules/requests", test_requests);
     g_test_add_func("/rules/name-behind-a-request-rule", test_name_behind_a_request_rule);
+    g_test_add_func("/rules/stars", test_stars);
     g_test_add_func("/operator/public", test_public);
     g_test_add_func("/operator/opened", test_opened);
     g_test_add_func("/operator/own-addresses", test_own_addresses);
