@@ -7,6 +7,8 @@
 
 /* Further requests wait for their turn. */
 #define MAX_LINES 32
+/* In the whole gateway, beyond the first of each Upstream: the connection limit misses those. */
+#define MAX_FURTHER_LINES 1024
 
 /* Goes from `dial` to `handshaking`, if there is TLS, to `client`. */
 struct UpstreamLine {
@@ -29,9 +31,12 @@ struct Upstream {
     Deferred turn;
 };
 
+static unsigned further_lines;
+
 static void line_free(UpstreamLine *line)
 {
     g_queue_unlink(&line->upstream->lines, &line->link);
+    further_lines -= line->upstream->lines.length > 0;
     g_clear_pointer(&line->dial, dial_cancel);
     g_clear_pointer(&line->handshaking, transport_abort);
     http_client_free(line->client);
@@ -87,8 +92,15 @@ static void on_dialed(Transport *transport, const GError *dial_error, void *data
     }
 }
 
+static bool has_room(const Upstream *upstream)
+{
+    return upstream->lines.length == 0 ||
+           (upstream->lines.length < MAX_LINES && further_lines < MAX_FURTHER_LINES);
+}
+
 static void line_new(Upstream *upstream)
 {
+    further_lines += upstream->lines.length > 0;
     UpstreamLine *line = g_new(UpstreamLine, 1);
     *line = (UpstreamLine){{line}, upstream};
     g_queue_push_tail_link(&upstream->lines, &line->link);
@@ -159,7 +171,7 @@ static void take_turn(void *data)
         grant_first(upstream, NULL, failure);
 
     unsigned wanted = upstream->http2 ? MIN(upstream->waiting.length, 1) : upstream->waiting.length;
-    for (; opening < wanted && upstream->lines.length < MAX_LINES; opening++)
+    for (; opening < wanted && has_room(upstream); opening++)
         line_new(upstream);
 }
 
