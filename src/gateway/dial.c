@@ -261,7 +261,7 @@ static void start(void *data)
         *dial->first.host = '\0';
 
     if (*policy_current()->proxy)
-        go_through(dial, policy_current()->proxy, 0, on_own_proxy_found);
+        go_through(dial, policy_current()->proxy, LOOKUP_OF_OWN, on_own_proxy_found);
     else
         leave_host(dial);
 }

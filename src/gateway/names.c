@@ -175,7 +175,8 @@ static void on_resolved(Bytes reply, void *data)
         finish_found(lookup);
     } else if (code == ns_r_noerror && lookup->type == ns_t_a) {
         lookup->query = resolver_ask(lookup->name, lookup->type = ns_t_aaaa, on_resolved, lookup);
-    } else if (*policy_current()->proxy && !(lookup->flags & LOOKUP_OF_OPERATORS)) {
+    } else if (*policy_current()->proxy &&
+               !(lookup->flags & (LOOKUP_OF_OPERATORS | LOOKUP_OF_OWN))) {
         /* It may be a name within the network of the sandbox's own proxy. */
         lookup->found = only(names_stand_in(lookup->name));
         finish_found(lookup);

@@ -28,6 +28,7 @@ typedef enum {
 typedef enum {
     LOOKUP_CACHED = 1,       /* a recent answer will do */
     LOOKUP_OF_OPERATORS = 2, /* the operator's proxy, which no proxy can resolve */
+    LOOKUP_OF_OWN = 4,       /* the sandbox's proxy, which cannot resolve its own name */
 } LookupFlags;
 
 typedef struct Lookup Lookup;
