@@ -35,7 +35,8 @@ bool dns_takes(struct sockaddr_in address)
 {
     return ntohs(address.sin_port) == NS_DEFAULTPORT &&
            (address.sin_addr.s_addr == inet_addr(GATEWAY_ADDRESS) ||
-            egress_has_names(policy_current()));
+            (egress_has_names(policy_current()) &&
+             !egress_opens_address(policy_current(), ip_of_v4(address.sin_addr))));
 }
 
 static void close_stream(DnsStream *stream, bool flush)

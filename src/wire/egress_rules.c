@@ -279,6 +279,19 @@ bool egress_has_names(const EgressPolicy *policy)
     return false;
 }
 
+bool egress_opens_address(const EgressPolicy *policy, Ip address)
+{
+    EgressRule rule;
+    RULE_FOREACH (rule, policy) {
+        Ip listed;
+        TEXT_LIST_FOREACH (host, rule.hosts)
+            if (rule.allow && !is_about_requests(&rule) && rule.ports.size == 0 &&
+                ip_parse(host, &listed) && ip_equal(listed, address))
+                return true;
+    }
+    return false;
+}
+
 bool egress_has_requests(const EgressPolicy *policy)
 {
     EgressRule rule;

@@ -47,6 +47,8 @@ bool egress_intercepts(const EgressPolicy *policy, const char *name, uint16_t po
 
 /* Whether any rule has a name. */
 bool egress_has_names(const EgressPolicy *policy);
+/* Whether a rule for all ports and requests allows this very address, and not as part of a CIDR. */
+bool egress_opens_address(const EgressPolicy *policy, Ip address);
 /* Whether any rule has methods or paths. */
 bool egress_has_requests(const EgressPolicy *policy);
 

@@ -42,6 +42,7 @@ test('network policies', async (t) => {
       rules: [
         { action: 'allow', name: 'allowOut[0]', hosts: ['a.test'] },
         { action: 'allow', name: 'allowOut[1]', hosts: ['10.1.0.0/16'] },
+        { action: 'allow', name: 'dnsServers[0]', hosts: ['10.1.0.1'] },
         { action: 'deny', name: 'denyOut[0]', hosts: [ALL] },
       ],
       headers: { 'a.test': { A: HIDDEN, B: named } },
@@ -112,7 +113,7 @@ test('network policies', async (t) => {
     const entries = await egress.audit({ sandbox: id, type: 'policy', order: 'asc' })
     assert.deepEqual(
       entries.map(({ details }) => details.rules.length),
-      [3, 3, 1],
+      [4, 4, 1],
     )
     assert.doesNotMatch(JSON.stringify(entries), new RegExp(`${literal}|${password}|sealed`))
   })

@@ -224,6 +224,22 @@ static void test_stars(void)
     }
 }
 
+static void test_opened_addresses(void)
+{
+    static const Written written[] = {
+        {true, "server", "a.test 10.1.0.1 10.2.0.0/16"},
+        {true, "web", "10.1.0.2", "443"},
+        {false, "denied", "10.1.0.3"},
+        {0},
+    };
+    auto_buffer Buffer rules = {0};
+    EgressPolicy policy = policy_of(written, &rules);
+    g_assert_true(egress_opens_address(&policy, ip("10.1.0.1")));
+    g_assert_false(egress_opens_address(&policy, ip("10.2.0.0")));
+    g_assert_false(egress_opens_address(&policy, ip("10.1.0.2")));
+    g_assert_false(egress_opens_address(&policy, ip("10.1.0.3")));
+}
+
 static void test_public(void)
 {
     g_auto(GStrv) closed = host_split_list(
@@ -310,6 +326,7 @@ int main(int argc, char **argv)
     g_test_add_func("/rules/requests", test_requests);
     g_test_add_func("/rules/name-behind-a-request-rule", test_name_behind_a_request_rule);
     g_test_add_func("/rules/stars", test_stars);
+    g_test_add_func("/rules/opened-addresses", test_opened_addresses);
     g_test_add_func("/operator/public", test_public);
     g_test_add_func("/operator/opened", test_opened);
     g_test_add_func("/operator/own-addresses", test_own_addresses);

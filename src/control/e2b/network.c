@@ -34,8 +34,8 @@ static bool add_rules(const json_t *settings, const char *key, const char *actio
     return true;
 }
 
-/* The gateway answers a query to any address itself, so these need no rule. */
-static bool check_name_servers(const json_t *settings, GError **error)
+/* As on E2B, they are allowed only where allowOut has a name. */
+static bool add_name_servers(const json_t *settings, bool needed, json_t *rules, GError **error)
 {
     auto_buffer Buffer servers = {0};
     if (!json_member_text_list(settings, "dnsServers", NULL, &servers, error))
@@ -43,7 +43,7 @@ static bool check_name_servers(const json_t *settings, GError **error)
     TEXT_LIST_FOREACH (server, text_list_of(&servers))
         if (!g_hostname_is_ip_address(server))
             return fail(error, STATUS_INVALID, "dnsServers: \"%.100s\" is not an address", server);
-    return true;
+    return !needed || add_rules(settings, "dnsServers", "allow", rules, &(Summary){0}, error);
 }
 
 static bool translate_headers(const json_t *settings, json_t *policy, GError **error)
@@ -108,9 +108,9 @@ json_t *e2b_network_read(const char *tenant, json_t *settings, const json_t *ear
     if (!json_only_members(settings, known, error) ||
         !json_member_flag(settings, INTERNET, &internet, error) ||
         !add_rules(settings, "allowOut", "allow", rules, &allowed, error) ||
+        !add_name_servers(settings, allowed.has_name, rules, error) ||
         !add_rules(settings, "denyOut", "deny", rules, &denied, error) ||
-        !check_name_servers(settings, error) || !translate_headers(settings, policy, error) ||
-        !translate_proxy(settings, policy, error))
+        !translate_headers(settings, policy, error) || !translate_proxy(settings, policy, error))
         return NULL;
     if (!internet)
         json_array_append_new(rules, json_pack("{s:s, s:s}", "action", "deny", "name", INTERNET));
