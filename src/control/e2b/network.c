@@ -85,7 +85,7 @@ static bool translate_proxy(const json_t *settings, json_t *policy, GError **err
         !json_member_object(proxy, "tls", &tls, error) ||
         !json_member_flag(tls, "enabled", &encrypted, error))
         return fail_context(error, "egressProxy");
-    if (encrypted || json_object_size(tls) > 1)
+    if (encrypted || json_object_size(tls) > (json_object_get(tls, "enabled") ? 1 : 0))
         return fail(error, STATUS_UNSUPPORTED, "the option egressProxy.tls is not supported");
     if (proxy)
         json_object_set_new(policy, "proxy",
