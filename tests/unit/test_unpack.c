@@ -179,6 +179,14 @@ static void test_copy(void)
     assert_tree("%P:%y:%G", "bin:l:0 usr/bin/tool:f:8 usr/bin:d:0 usr:d:0");
 }
 
+/* A skippable frame, and then one with a single raw block. */
+static void test_zstd(void)
+{
+    unpack("printf 'P*M\\30\\1\\0\\0\\0x(\\265/\\375\\0X\\1@\\1'; touch a; tar -c a", NULL);
+    unpack("printf '(\\265/\\375\\0X\\1@\\1'; touch b; tar -c b", NULL);
+    assert_tree("%P", "a b");
+}
+
 static void test_damage(void)
 {
     unpack(":", NULL);
@@ -186,6 +194,17 @@ static void test_damage(void)
     refuse("seq 1000", NULL, "no tar archive");
     refuse("seq 100000 >a; tar -c a | head -c 100000", NULL, "damaged");
     refuse("seq 100000 >a; tar -cz a | head -c 100000", NULL, "damaged");
+}
+
+/* Each is a few KiB that would take the control plane's memory, or a worker for ever. */
+static void test_bombs(void)
+{
+    refuse("seq 100000 >a; tar -cz a | gzip", NULL, "no tar archive");
+    refuse("truncate -s 1M a; yes | head -c 6M >>a; tar -cf ../sparse --sparse --format=pax a\n"
+           "{ head -c 1536 ../sparse; echo 100000000; yes 1 | head -c 6M; } | gzip",
+           NULL, "4 MiB of headers");
+    /* What a copy passes over is no header. */
+    unpack("head -c 6M /dev/zero >a; touch b; tar -cz a b", &(UnpackCopy){"b", "/"});
 }
 
 static void run(const void *test)
@@ -210,6 +229,8 @@ int main(int argc, char **argv)
     g_test_add_data_func("/unpack/attributes", test_attributes, run);
     g_test_add_data_func("/unpack/copy", test_copy, run);
     g_test_add_data_func("/unpack/damage", test_damage, run);
+    g_test_add_data_func("/unpack/zstd", test_zstd, run);
+    g_test_add_data_func("/unpack/bombs", test_bombs, run);
     int status = g_test_run();
     shell("rm -r \"$PWD\"");
     g_free(folder);
