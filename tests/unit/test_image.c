@@ -1,4 +1,7 @@
 /* References, and images in archives. The end-to-end tests have registries and layers. */
+#include <arpa/inet.h>
+
+#include "base/fd.h"
 #include "control/control.h"
 #include "control/image/image.h"
 #include "control/image/reference.h"
@@ -132,6 +135,37 @@ static void test_damage(void)
         assert_opens(cases[i][0], NULL, cases[i][1]);
 }
 
+static atomic_bool abandoned;
+
+/* Starts a manifest that never ends. Returns the connection. */
+static void *stall(void *listener)
+{
+    int fd = accept(*(int *)listener, NULL, NULL);
+    g_assert_true(fd_write_all(fd, bytes_of_text("HTTP/1.1 200 OK\r\n\r\n{"), NULL));
+    abandoned = true;
+    return GINT_TO_POINTER(fd);
+}
+
+static void test_abandoned(void)
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    auto_fd int listener = socket(AF_INET, SOCK_STREAM, 0);
+    g_assert_no_errno(bind(listener, (struct sockaddr *)&address, size));
+    g_assert_no_errno(listen(listener, 1));
+    g_assert_no_errno(getsockname(listener, (struct sockaddr *)&address, &size));
+    g_autofree char *host = g_strdup_printf("127.0.0.1:%u", ntohs(address.sin_port));
+    g_autofree char *reference = g_strconcat(host, "/a", NULL);
+    control.config = &(Config){.allow_private = host, .plain_http_registries = host, .proxy = ""};
+
+    GThread *registry = g_thread_new("registry", stall, &listener);
+    g_autoptr(GError) error = NULL;
+    g_assert_null(image_open_registry(reference, NULL, &abandoned, &error));
+    g_assert_nonnull(strstr(error->message, "aborted"));
+    close(GPOINTER_TO_INT(g_thread_join(registry)));
+    control.config = NULL;
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -140,5 +174,6 @@ int main(int argc, char **argv)
     g_test_add_func("/image/platforms", test_platforms);
     g_test_add_func("/image/docker-save", test_docker_save);
     g_test_add_func("/image/damage", test_damage);
+    g_test_add_func("/image/abandoned", test_abandoned);
     return g_test_run();
 }

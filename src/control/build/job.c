@@ -111,8 +111,8 @@ static bool open_image(Progress *progress, GError **error)
             progress->image =
                 image_open_archive(upload_source(progress->archive), recipe->image, error);
     } else if (!empty) {
-        progress->image =
-            image_open_registry(name, recipe->login.user ? &recipe->login : NULL, error);
+        progress->image = image_open_registry(name, recipe->login.user ? &recipe->login : NULL,
+                                              &progress->job->aborted, error);
     }
     if (!progress->image && !empty)
         return fail_context(error, "FROM %s", name);

@@ -12,7 +12,7 @@ typedef struct {
 
     /* For job_abort(). */
     GMutex mutex;
-    bool aborted;
+    atomic_bool aborted;
     char builder[NAME_SIZE];
 } Job;
 

@@ -25,6 +25,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURLU, curl_url_cleanup)
 
 struct Download {
     const Config *config;
+    const atomic_bool *abandoned;
     CURLM *multi;
     CURL *easy;
     struct curl_slist *headers, *route;
@@ -151,6 +152,11 @@ static void set_route(Download *download, const Hop *hop, const Ip *address)
 static void advance(Download *download)
 {
     while (!download->ended && buffer_size(&download->received) == 0) {
+        if (*download->abandoned) {
+            download->ended = true;
+            download->result = CURLE_ABORTED_BY_CALLBACK;
+            return;
+        }
         int running = 0, queued;
         curl_multi_perform(download->multi, &running);
         download->ended = running == 0;
@@ -310,7 +316,7 @@ const char *download_challenge(Download *download, size_t index)
 static bool resume(Download *download, uint64_t offset, GError **error)
 {
     g_autofree char *reason = g_strdup(reason_of(download));
-    return (download->resumes++ < MAX_RESUMES &&
+    return (!*download->abandoned && download->resumes++ < MAX_RESUMES &&
             follow(download, offset, NULL) == (offset ? 206 : 200)) ||
            fail(error, STATUS_UNAVAILABLE, "the download broke off: %s", reason);
 }
@@ -332,10 +338,10 @@ Source download_body(Download *download)
     return (Source){read_body, download};
 }
 
-Download *download_new(const Config *config)
+Download *download_new(const Config *config, const atomic_bool *abandoned)
 {
     Download *download = g_new(Download, 1);
-    *download = (Download){config, curl_multi_init(), curl_easy_init()};
+    *download = (Download){config, abandoned, curl_multi_init(), curl_easy_init()};
     if (!download->multi || !download->easy)
         g_error("cannot start libcurl");
     return download;

@@ -5,12 +5,15 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/config.h"
 #include "control/image/source.h"
 
 typedef struct Download Download;
 
-Download *download_new(const Config *config);
+/* Once another thread has set `*abandoned`, whatever is under way fails within a second. */
+Download *download_new(const Config *config, const atomic_bool *abandoned);
 void download_free(Download *download);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Download, download_free)
 

@@ -172,9 +172,10 @@ static Image *image_open(Origin *origin, GError **error)
                : NULL;
 }
 
-Image *image_open_registry(const char *reference, const RegistryLogin *login, GError **error)
+Image *image_open_registry(const char *reference, const RegistryLogin *login,
+                           const atomic_bool *abandoned, GError **error)
 {
-    Image *image = image_open(registry_open(reference, login, error), error);
+    Image *image = image_open(registry_open(reference, login, abandoned, error), error);
     if (!image)
         fail_context(error, "cannot pull the image \"%.300s\"", reference);
     return image;

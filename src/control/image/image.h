@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "control/image/source.h"
 #include "wire/message.h"
 
@@ -23,9 +25,11 @@ typedef struct {
 
 /*
  * `reference` is [HOST[:PORT]/]NAME[:TAG][@DIGEST], and `login` may be NULL. Reads no layer yet.
- * Success shows that the registry lets this login pull the image.
+ * Success shows that the registry lets this login pull the image. Setting `*abandoned`, which must
+ * outlive the image, ends any download.
  */
-Image *image_open_registry(const char *reference, const RegistryLogin *login, GError **error);
+Image *image_open_registry(const char *reference, const RegistryLogin *login,
+                           const atomic_bool *abandoned, GError **error);
 /*
  * A tar, compressed or not, of an OCI layout or from `docker save`. `tag` picks among several
  * images, and may be NULL. The source must outlive the image.

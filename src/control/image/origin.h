@@ -20,7 +20,8 @@ struct Origin {
     void (*free)(Origin *origin);
 };
 
-Origin *registry_open(const char *reference, const RegistryLogin *login, GError **error);
+Origin *registry_open(const char *reference, const RegistryLogin *login,
+                      const atomic_bool *abandoned, GError **error);
 Origin *bundle_open(Source archive, const char *tag, GError **error);
 
 /* Reads and verifies a part that is JSON. Unless NULL, `digest` gets that of its text. */

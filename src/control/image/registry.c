@@ -170,11 +170,12 @@ static bool read_top(Registry *registry, GError **error)
     return registry->origin.top || fail_context(error, "its manifest");
 }
 
-Origin *registry_open(const char *reference, const RegistryLogin *login, GError **error)
+Origin *registry_open(const char *reference, const RegistryLogin *login,
+                      const atomic_bool *abandoned, GError **error)
 {
     Registry *registry = g_new(Registry, 1);
     *registry = (Registry){{NULL, open_part, registry_free},
-                           .download = download_new(control.config),
+                           .download = download_new(control.config, abandoned),
                            .basic = login && login->user ? basic_header(login) : NULL};
     if (reference_parse(reference, control.config->default_registry, &registry->reference, error) &&
         read_top(registry, error))
