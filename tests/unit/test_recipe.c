@@ -68,6 +68,22 @@ static void test_scope(void)
         "root /old 2 PATH=/opt/bin A=old");
 }
 
+static void test_many_variables(void)
+{
+    g_autoptr(GStrvBuilder) pairs = g_strv_builder_new();
+    for (unsigned i = 0; i <= SCOPE_MAX_VARIABLES; i++) {
+        g_autofree char *name = g_strdup_printf("V%u", i);
+        g_strv_builder_add_many(pairs, name, "", NULL);
+    }
+    g_auto(GStrv) arguments = g_strv_builder_end(pairs);
+    g_auto(Scope) scope;
+    scope_init(&scope, '\0', "", "", (TextList){0});
+    g_autoptr(GError) error = NULL;
+    g_assert_true(scope_apply(&scope, &(Step){STEP_ENV, (const char **)arguments + 2}, NULL));
+    g_assert_false(scope_apply(&scope, &(Step){STEP_ENV, (const char **)arguments}, &error));
+    g_assert_cmpstr(error->message, ==, "there are more than 1000 variables");
+}
+
 static void test_destinations(void)
 {
     static const char *const cases[][2] = {
@@ -123,6 +139,7 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     g_test_add_func("/recipe/refusals", test_refusals);
     g_test_add_func("/recipe/scope", test_scope);
+    g_test_add_func("/recipe/many-variables", test_many_variables);
     g_test_add_func("/recipe/destinations", test_destinations);
     g_test_add_func("/recipe/keys", test_keys);
     return g_test_run();

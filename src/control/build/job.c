@@ -118,6 +118,9 @@ static bool open_image(Progress *progress, GError **error)
         return fail_context(error, "FROM %s", name);
 
     const ImageConfig *config = empty ? &scratch : image_config(progress->image);
+    if (text_list_count(config->environment) > SCOPE_MAX_VARIABLES)
+        return fail(error, STATUS_TOO_LARGE, "FROM %s: it has more than %d variables", name,
+                    SCOPE_MAX_VARIABLES);
     const Config *base = control.config;
     scope_init(&progress->scope, recipe->escape, config->user, config->directory,
                config->environment);

@@ -54,16 +54,26 @@ TextList scope_environment(const Scope *scope, bool for_step, Buffer *list)
     return text_list_of(list);
 }
 
-char *scope_expand(const Scope *scope, const char *word, GError **error)
+/* What a word can refer to. */
+static char **visible_variables(const Scope *scope)
 {
     auto_buffer Buffer list = {0};
     g_autofree char *home = home_of(scope_user(scope));
-    g_auto(GStrv) variables = set_all(NULL, scope_environment(scope, true, &list));
+    char **variables = set_all(NULL, scope_environment(scope, true, &list));
     variables = g_environ_setenv(variables, "PATH", GUEST_DEFAULT_PATH, FALSE);
-    if (!scope->escape)
-        variables = g_environ_setenv(variables, "HOME", home, FALSE);
+    return scope->escape ? variables : g_environ_setenv(variables, "HOME", home, FALSE);
+}
+
+static char *expand(const Scope *scope, char **variables, const char *word, GError **error)
+{
     WordSyntax syntax = scope->escape ? (WordSyntax){scope->escape, true} : (WordSyntax){'\\'};
     return word_expand(word, syntax, variables, error);
+}
+
+char *scope_expand(const Scope *scope, const char *word, GError **error)
+{
+    g_auto(GStrv) variables = visible_variables(scope);
+    return expand(scope, variables, word, error);
 }
 
 char *scope_locate(const Scope *scope, const char *word, GError **error)
@@ -87,12 +97,16 @@ char *scope_locate(const Scope *scope, const char *word, GError **error)
 /* No value sees another of the same step. */
 static bool set_variables(Scope *scope, char ***variables, const Step *step, GError **error)
 {
+    g_auto(GStrv) visible = visible_variables(scope);
     g_auto(GStrv) changed = g_strdupv(*variables);
     for (const char **pair = step->arguments; *pair; pair += 2) {
-        g_autofree char *value = scope_expand(scope, pair[1], error);
+        g_autofree char *value = expand(scope, visible, pair[1], error);
         if (!value)
             return fail_context(error, "%s", pair[0]);
         changed = g_environ_setenv(changed, pair[0], value, TRUE);
+        if (g_strv_length(changed) > SCOPE_MAX_VARIABLES)
+            return fail(error, STATUS_TOO_LARGE, "there are more than %d variables",
+                        SCOPE_MAX_VARIABLES);
         g_autofree char *all = g_strjoinv("", changed);
         if (strlen(all) > MAX_ENVIRONMENT_SIZE)
             return fail(error, STATUS_TOO_LARGE, "the variables add up to more than 512 KiB");

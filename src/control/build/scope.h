@@ -8,6 +8,8 @@
 #include "wire/guest.h"
 
 #define DEFAULT_USER "user"
+/* Of each kind. Setting one looks at all the others. */
+#define SCOPE_MAX_VARIABLES 1000
 
 typedef struct {
     char escape;            /* the recipe's */
