@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "control/table.h"
 #include "control/templates.h"
+#include "control/transaction.h"
 
 static const Column columns[] = {
     COLUMN(Tag, "name", name),
@@ -53,38 +54,9 @@ bool templates_get_tag(const Template *template, const char *name, Tag *tag, GEr
     return true;
 }
 
-/* Statements that own their values. */
-typedef struct {
-    GArray *statements;
-    GPtrArray *values;
-} Transaction;
-
-static void transaction_clear(Transaction *transaction)
-{
-    g_clear_pointer(&transaction->statements, g_array_unref);
-    g_clear_pointer(&transaction->values, g_ptr_array_unref);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Transaction, transaction_clear)
-
-static Transaction transaction_new(void)
-{
-    return (Transaction){g_array_new(FALSE, FALSE, sizeof(DbStatement)),
-                         g_ptr_array_new_with_free_func(g_free)};
-}
-
-static void add(Transaction *transaction, DbStatement statement)
-{
-    DbValue *values = g_memdup2(statement.values, statement.value_count * sizeof *values);
-    g_ptr_array_add(transaction->values, values);
-    statement.values = values;
-    g_array_append_val(transaction->statements, statement);
-}
-
 static bool commit(const Transaction *transaction, bool guarded, GError **error)
 {
-    const GArray *statements = transaction->statements;
-    return db_write(&g_array_index(statements, DbStatement, 0), statements->len, guarded, error) &&
-           db_sync(error);
+    return transaction_commit(transaction, guarded, error) && db_sync(error);
 }
 
 /* The ID of version ?1 if it can take a tag: the sweeper has not found it unneeded. */
@@ -99,14 +71,15 @@ static void add_moves(Transaction *transaction, const char *template, const char
 {
     int64_t now = now_ms();
     TEXT_LIST_FOREACH (name, names)
-        add(transaction,
+        transaction_add(
+            transaction,
             DB_STATEMENT("INSERT INTO tags VALUES (?2, ?3, ?4, (" LIVING_VERSION "), ?5) "
                          "ON CONFLICT (template, name) "
                          "DO UPDATE SET build = ?4, version = excluded.version, created_ms = ?5",
                          DB_TEXT_OF(version), DB_TEXT_OF(template), DB_TEXT_OF(name),
                          DB_TEXT_OF(build), DB_NUMBER_OF(now)));
-    add(transaction, DB_STATEMENT("UPDATE templates SET updated_ms = ?2 WHERE id = ?1",
-                                  DB_TEXT_OF(template), DB_NUMBER_OF(now)));
+    transaction_add(transaction, DB_STATEMENT("UPDATE templates SET updated_ms = ?2 WHERE id = ?1",
+                                              DB_TEXT_OF(template), DB_NUMBER_OF(now)));
 }
 
 static bool check_exists(DbStatement query, const char *what, GError **error)
@@ -149,22 +122,22 @@ bool templates_release(const Release *release, const char *version, GError **err
 {
     TextList names =
         release->tags.size > 0 ? release->tags : (TextList){DEFAULT_TAG, sizeof DEFAULT_TAG};
-    g_auto(Transaction) transaction = transaction_new();
+    g_auto(Transaction) transaction = {0};
     if (release->guard)
-        add(&transaction, *release->guard);
+        transaction_add(&transaction, *release->guard);
     add_moves(&transaction, release->template, release->build, version, names);
-    add(&transaction,
-        DB_STATEMENT("UPDATE versions SET builder = '' WHERE id = ?1", DB_TEXT_OF(version)));
-    add(&transaction,
-        DB_STATEMENT("UPDATE templates SET build_count = build_count + 1 WHERE id = ?1",
-                     DB_TEXT_OF(release->template)));
+    transaction_add(&transaction, DB_STATEMENT("UPDATE versions SET builder = '' WHERE id = ?1",
+                                               DB_TEXT_OF(version)));
+    transaction_add(&transaction,
+                    DB_STATEMENT("UPDATE templates SET build_count = build_count + 1 WHERE id = ?1",
+                                 DB_TEXT_OF(release->template)));
     return check_room(release->template, names, error) &&
            commit_moves(&transaction, release->guard != NULL, release->template, version, error);
 }
 
 bool templates_copy_tag(const Template *template, const Tag *target, TextList names, GError **error)
 {
-    g_auto(Transaction) transaction = transaction_new();
+    g_auto(Transaction) transaction = {0};
     add_moves(&transaction, template->id, target->build, target->version, names);
     return check_room(template->id, names, error) &&
            commit_moves(&transaction, false, template->id, target->version, error);
@@ -172,9 +145,10 @@ bool templates_copy_tag(const Template *template, const Tag *target, TextList na
 
 bool templates_remove_tags(const Template *template, TextList names, GError **error)
 {
-    g_auto(Transaction) transaction = transaction_new();
+    g_auto(Transaction) transaction = {0};
     TEXT_LIST_FOREACH (name, names)
-        add(&transaction, DB_STATEMENT("DELETE FROM tags WHERE template = ?1 AND name = ?2",
-                                       DB_TEXT_OF(template->id), DB_TEXT_OF(name)));
+        transaction_add(&transaction,
+                        DB_STATEMENT("DELETE FROM tags WHERE template = ?1 AND name = ?2",
+                                     DB_TEXT_OF(template->id), DB_TEXT_OF(name)));
     return commit(&transaction, false, error);
 }
