@@ -26,6 +26,7 @@ static void test_refusals(void)
         {"{'fromImage': 'a', 'fromImageRegistry': {'type': 'aws'}}", "\"aws\" is not supported"},
         {"{'fromImage': 'a', 'fromImageRegistry': {'type': 'gcp'}}",
          "lacks its serviceAccountJson"},
+        {"{'fromTemplate': 'a', 'fromImageRegistry': {}}", "only for an image from a registry"},
         {"{'fromImage': 'a', 'startCmd': [1]}", "startCmd must hold only strings"},
         {STEPS("1"), "step 1: it must be an object"},
         {STEPS(STEP("RUN", "'a'") "," STEP("EXPOSE", "'80'")), "step 2: type must be one of"},

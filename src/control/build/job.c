@@ -94,6 +94,9 @@ static bool open_template(Progress *progress, GError **error)
                g_str_equal(defaults->user, DEFAULT_USER) ? "" : defaults->user, defaults->directory,
                defaults->environment);
     choose_resources(progress, from->resources);
+    if (progress->resources.disk_mib < from->resources.disk_mib)
+        return fail(error, STATUS_INVALID, "a disk cannot shrink, and that of %s has %u MiB",
+                    recipe->template, from->resources.disk_mib);
     plan_make(&progress->plan, recipe, from->id, progress->resources);
     return true;
 }

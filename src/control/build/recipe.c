@@ -150,6 +150,9 @@ static bool read_login(Recipe *recipe, GError **error)
         return false;
     if (!registry)
         return true;
+    if (recipe->template || recipe->archive)
+        return fail(error, STATUS_INVALID,
+                    "a registry's login is only for an image from a registry");
     RegistryLogin *login = &recipe->login;
     const char *password = "password";
     if (g_str_equal(type, "gcp")) {
