@@ -18,7 +18,7 @@ struct Image {
     Origin *origin;
     json_t *manifest, *settings; /* which the rest borrows from */
     char *digest;
-    Buffer environment, entrypoint, command;
+    Buffer environment;
     ImageConfig config;
     GArray *layers;
 };
@@ -103,12 +103,11 @@ static bool find_manifest(Image *image, GError **error)
     return true;
 }
 
-static TextList list_of(const json_t *object, const char *key, Buffer *list)
+static TextList list_variables(const json_t *array, Buffer *list)
 {
-    const json_t *array = json_object_get(object, key);
     for (size_t i = 0; i < json_array_size(array); i++) {
         const char *text = json_string_value(json_array_get(array, i));
-        if (text && (!g_str_equal(key, "Env") || (*text != '=' && strchr(text, '='))))
+        if (text && *text != '=' && strchr(text, '='))
             text_list_add(list, text);
     }
     return text_list_of(list);
@@ -127,12 +126,9 @@ static bool read_config(Image *image, GError **error)
                     text_of(image->settings, "os"), text_of(image->settings, "architecture"));
 
     const json_t *config = json_object_get(image->settings, "config");
-    image->config = (ImageConfig){image->digest,
-                                  list_of(config, "Env", &image->environment),
-                                  text_of(config, "User"),
-                                  text_of(config, "WorkingDir"),
-                                  list_of(config, "Entrypoint", &image->entrypoint),
-                                  list_of(config, "Cmd", &image->command)};
+    image->config = (ImageConfig){
+        image->digest, list_variables(json_object_get(config, "Env"), &image->environment),
+        text_of(config, "User"), text_of(config, "WorkingDir")};
     return true;
 }
 
@@ -196,8 +192,6 @@ void image_free(Image *image)
     json_decref(image->settings);
     g_free(image->digest);
     buffer_clear(&image->environment);
-    buffer_clear(&image->entrypoint);
-    buffer_clear(&image->command);
     g_array_unref(image->layers);
     g_free(image);
 }

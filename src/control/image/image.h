@@ -16,7 +16,6 @@ typedef struct {
     const char *digest;   /* "sha256:...": the same exactly when files and settings are */
     TextList environment; /* NAME=value */
     const char *user, *directory;
-    TextList entrypoint, command;
 } ImageConfig;
 
 typedef struct {
