@@ -1,8 +1,8 @@
 #include "control/build/builtin.h"
 
 #include "base/error.h"
-#include "build/interpreter_files.h"
 #include "control/build/engine.h"
+#include "control/build/interpreter_files.h"
 #include "control/control.h"
 
 #define FOLDER "/opt/code-interpreter/"
@@ -72,7 +72,7 @@ static bool is_missing(const char *tenant, const char *reference)
         return false;
     g_autoptr(GError) problem = NULL;
     g_autoptr(Version) version = templates_resolve(tenant, reference, NULL, &problem);
-    return error_status(problem) == STATUS_NOT_FOUND;
+    return !version && error_status(problem) == STATUS_NOT_FOUND;
 }
 
 static bool await_build(const char *id, int64_t patience_us, GError **error)
