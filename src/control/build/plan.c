@@ -1,6 +1,6 @@
 #include "control/build/plan.h"
 
-#include "build/provision_script.h"
+#include "control/build/provision_script.h"
 
 /* Changes whenever the same stages would give another result. */
 #define KEY_VERSION "1"

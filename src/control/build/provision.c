@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "build/provision_script.h"
 #include "control/build/command.h"
+#include "control/build/provision_script.h"
 #include "control/guest_task.h"
 
 #define CALL_TIMEOUT_US (2 * G_TIME_SPAN_MINUTE)
