@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "control/nodes.h"
+#include "control/sweeper.h"
 #include "control/transaction.h"
 
 #define CALL_TIMEOUT_MS (10 * 60 * 1000)
@@ -114,8 +115,8 @@ static bool remove_batch(const Batch *batch, GError **error)
 
 bool blobs_sweep(GError **error)
 {
-    int64_t now = now_ms();
-    for (;;) {
+    int64_t now = now_ms(), end = g_get_monotonic_time() + SWEEP_TURN_US;
+    while (g_get_monotonic_time() < end) {
         Batch batch = {0};
         if (!db_read(DB_STATEMENT("SELECT tenant, name, piece FROM blob_expiries"
                                   " WHERE (tenant, name) = (SELECT tenant, name FROM blob_expiries"
@@ -129,4 +130,5 @@ bool blobs_sweep(GError **error)
         if (!remove_batch(&batch, error))
             return false;
     }
+    return true;
 }

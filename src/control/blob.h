@@ -55,5 +55,5 @@ bool blob_expire(Blob blob, int64_t time_ms, GError **error);
 /* Lets a piece that was to expire do so now. One that has been kept stays. */
 void blob_abandon(Blob blob, uint64_t piece);
 
-/* Removes all that has expired. */
+/* Removes what has expired, for up to SWEEP_TURN_US. */
 bool blobs_sweep(GError **error);

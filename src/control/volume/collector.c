@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/loop.h"
+#include "control/sweeper.h"
 #include "control/table.h"
 #include "control/volume/content.h"
 
@@ -109,7 +110,8 @@ static bool read_due(const DbValue *row, void *data)
 
 bool volumes_collect(int64_t now, GError **error)
 {
-    for (;;) {
+    int64_t end = g_get_monotonic_time() + SWEEP_TURN_US;
+    while (g_get_monotonic_time() < end) {
         VolumeRequest due = {0};
         if (!purge_deleted(error) ||
             !db_read(DB_STATEMENT("SELECT volume, inode FROM volume_inodes"
@@ -129,6 +131,7 @@ bool volumes_collect(int64_t now, GError **error)
             return false;
         }
     }
+    return true;
 }
 
 bool volumes_sweep(GError **error)
