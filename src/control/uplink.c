@@ -1,5 +1,7 @@
 #include "control/uplink.h"
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 #include "base/sealed.h"
 #include "control/control.h"
@@ -16,13 +18,13 @@ static const struct {
     UplinkHandler *handle;
     bool even_ended; /* also for an execution that is over */
     bool waits_on_blobs;
-    bool only_answers; /* so it is of no use once its caller has gone */
+    bool needs_caller; /* one who has gone has no use for the answer, or will ask again */
 } ops[UINT8_MAX + 1] = {
     [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
-    [UPLINK_CERTIFICATE] = {leaves_issue, .only_answers = true},
-    [UPLINK_CREDENTIALS] = {inject_answer, .only_answers = true},
-    [UPLINK_VOLUME] = {volume_serve_guest, .waits_on_blobs = true},
-    [UPLINK_POLICY] = {network_send, .only_answers = true},
+    [UPLINK_CERTIFICATE] = {leaves_issue, .needs_caller = true},
+    [UPLINK_CREDENTIALS] = {inject_answer, .needs_caller = true},
+    [UPLINK_VOLUME] = {volume_serve_guest, .waits_on_blobs = true, .needs_caller = true},
+    [UPLINK_POLICY] = {network_send, .needs_caller = true},
 };
 
 typedef struct {
@@ -32,10 +34,9 @@ typedef struct {
 
 typedef struct {
     Stream *stream; /* NULL once the caller has gone */
-    int abandoned;  /* the same, for the worker */
     const char *node;
     uint8_t op;
-    GBytes *payload;
+    _Atomic(GBytes *) payload; /* until a worker takes it, or it is dropped */
     Buffer reply;
     GError *error;
 } Task;
@@ -51,11 +52,10 @@ static bool is_current(const Sandbox *sandbox, const Execution *execution)
             (state_is_step(sandbox->state) && execution_equal(execution, &next)));
 }
 
-static bool answer(Task *task, GError **error)
+static bool answer(Task *task, Bytes payload, GError **error)
 {
     UplinkRequest request;
-    if (!ops[task->op].handle ||
-        !message_decode(&uplink_request_schema, bytes_of_gbytes(task->payload), &request))
+    if (!ops[task->op].handle || !message_decode(&uplink_request_schema, payload, &request))
         return fail(error, STATUS_UNSUPPORTED, "the control plane cannot read request %u",
                     task->op);
     g_autoptr(Sandbox) sandbox = store_get(request.execution.sandbox, error);
@@ -70,10 +70,9 @@ static bool answer(Task *task, GError **error)
 static void run_task(void *data)
 {
     Task *task = data;
-    /* A guest that asks and cancels is within its node's limit, and could fill the queue. */
-    if (ops[task->op].only_answers && g_atomic_int_get(&task->abandoned))
-        return;
-    if (answer(task, &task->error) && buffer_size(&task->reply) > CHANNEL_MAX_PAYLOAD)
+    g_autoptr(GBytes) payload = atomic_exchange(&task->payload, NULL);
+    if (payload && answer(task, bytes_of_gbytes(payload), &task->error) &&
+        buffer_size(&task->reply) > CHANNEL_MAX_PAYLOAD)
         fail(&task->error, STATUS_TOO_LARGE, "the answer is too large");
 }
 
@@ -85,7 +84,6 @@ static void finish_task(void *data)
     else if (task->stream)
         stream_close(task->stream, STATUS_OK, buffer_bytes(&task->reply));
     secret_buffer_clear(&task->reply);
-    g_bytes_unref(task->payload);
     g_clear_error(&task->error);
 }
 
@@ -93,7 +91,9 @@ static void on_caller_gone(Status status, Bytes payload, void *data)
 {
     Task *task = data;
     task->stream = NULL;
-    g_atomic_int_set(&task->abandoned, true);
+    /* A guest that asks and cancels is within its node's limit, and could fill the queue. */
+    if (ops[task->op].needs_caller)
+        g_bytes_unref(atomic_exchange(&task->payload, NULL));
 }
 
 static void on_request(Stream *stream, const StreamRequest *request, void *data)
@@ -105,7 +105,7 @@ static void on_request(Stream *stream, const StreamRequest *request, void *data)
 
     Uplink *uplink = data;
     Task *task = g_new(Task, 1);
-    *task = (Task){stream, false, uplink->node, request->op,
+    *task = (Task){stream, uplink->node, request->op,
                    g_bytes_new(request->payload.data, request->payload.size)};
     stream_set_handler(stream, &handler, task);
     workers_run(ops[task->op].waits_on_blobs ? control.blobs : workers, run_task, finish_task,
