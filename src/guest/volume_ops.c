@@ -16,6 +16,7 @@
 #define NS_PER_SECOND 1000000000
 /* File handles say only how the file was opened. */
 #define HANDLE_APPENDS 1
+#define HANDLE_ONLY_READS 2
 /* A folder's offsets 1 and 2 are those of "." and "..". */
 #define DOTS 2
 
@@ -266,6 +267,8 @@ static void rename_with_flags(FuseRequest *request)
 /* The host decides where an append goes, so the kernel must cache none of it. */
 static struct fuse_open_out handle_for(uint32_t flags)
 {
+    if ((flags & O_ACCMODE) == O_RDONLY)
+        return (struct fuse_open_out){HANDLE_ONLY_READS};
     return flags & O_APPEND ? (struct fuse_open_out){HANDLE_APPENDS, FOPEN_DIRECT_IO}
                             : (struct fuse_open_out){0};
 }
@@ -335,24 +338,30 @@ static void write_file(FuseRequest *request)
         fuse_postpone(request);
 }
 
+/* It stays until a writer has been told, whoever else syncs the file. */
+static int take_error(const FuseRequest *request, uint64_t handle)
+{
+    VolumeFile *file = file_of(request);
+    int error = file ? file->error : 0;
+    if (file && handle != HANDLE_ONLY_READS)
+        file->error = 0;
+    return error;
+}
+
 /* The host makes each write durable before it answers. */
 static void flush_file(FuseRequest *request)
 {
-    VolumeFile *file = file_of(request);
-    fuse_fail(request, file ? file->error : 0);
-    if (file)
-        file->error = 0;
+    uint64_t handle = ARGUMENTS(request, fuse_flush_in)->fh;
+    fuse_fail(request, handle == HANDLE_ONLY_READS ? 0 : take_error(request, handle));
 }
 
 static void synchronise(FuseRequest *request)
 {
-    VolumeFile *file = file_of(request);
-    if (file && file->error) {
-        fuse_fail(request, file->error);
-        file->error = 0;
-    } else {
+    int error = take_error(request, ARGUMENTS(request, fuse_fsync_in)->fh);
+    if (error)
+        fuse_fail(request, error);
+    else
         fuse_ask(request, (VolumeRequest){.op = VOLUME_SYNC}, give_status);
-    }
 }
 
 static void release_file(FuseRequest *request)
