@@ -7,6 +7,7 @@
 
 #define MAX_DEPTH 100
 #define MAX_LISTED 100000
+#define MAX_LISTED_MIB 32
 #define MAX_OWNER (UINT32_MAX - 1)
 
 static bool read_number(const VolumeCall *call, const char *name, uint32_t minimum,
@@ -143,7 +144,8 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(((const Listed *)a)->path, ((const Listed *)b)->path);
 }
 
-static bool add_entries(const Volume *volume, Listed folder, GArray *all, GError **error)
+static bool add_entries(const Volume *volume, Listed folder, GArray *all, size_t *text_size,
+                        GError **error)
 {
     VolumeRequest request = {
         .op = VOLUME_LIST, .inode = folder.stat.inode, .size = VOLUME_MAX_LISTED};
@@ -158,10 +160,14 @@ static bool add_entries(const Volume *volume, Listed folder, GArray *all, GError
             Listed listed = {g_build_path("/", folder.path, entry.name, NULL), entry.stat,
                              folder.depth + 1};
             g_array_append_val(all, listed);
+            *text_size += strlen(listed.path) + (S_ISLNK(entry.stat.mode) ? entry.stat.size : 0);
             request.offset = entry.position;
         }
         if (all->len > MAX_LISTED + 1)
             return fail(error, STATUS_INVALID, "the listing has more than %d entries", MAX_LISTED);
+        if (*text_size > MAX_LISTED_MIB * MIB)
+            return fail(error, STATUS_INVALID, "the listing has more than %d MiB of paths",
+                        MAX_LISTED_MIB);
     }
 }
 
@@ -178,10 +184,11 @@ bool volume_call_list(VolumeCall *call, GError **error)
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(Listed));
     g_array_set_clear_func(all, listed_clear);
     g_array_append_vals(all, &(Listed){g_strdup(found.path), found.stat}, 1);
+    size_t text_size = 0;
     for (unsigned i = 0; i < all->len; i++) {
         Listed listed = g_array_index(all, Listed, i);
         if (S_ISDIR(listed.stat.mode) && listed.depth < depth &&
-            !add_entries(&call->volume, listed, all, error))
+            !add_entries(&call->volume, listed, all, &text_size, error))
             return false;
     }
     g_array_sort(all, compare_paths);
