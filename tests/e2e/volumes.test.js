@@ -73,6 +73,7 @@ test('a mount that cannot work is refused by name', async (t) => {
     [['data'], /must be absolute/],
     [['//'], /cannot be mounted at \/$/],
     [['/tmp/../proc/x'], /cannot be mounted at \/proc\/x/],
+    [['/run'], /cannot be mounted at \/run$/],
     [['/a', '/a/b'], /overlaps the mount at \/a/],
     [['/etc/passwd'], /\/etc\/passwd/],
   ]) {

@@ -68,11 +68,12 @@ static bool is_within(const char *path, const char *folder)
 
 static bool check_mount_path(const char *path, Bytes earlier, GError **error)
 {
-    static const char *const kernels[] = {"/dev", "/proc", "/sys"};
-    /* The guest daemon, which serves the volume, reads and writes /etc itself. */
-    bool vital = g_str_equal(path, "/") || g_str_equal(path, "/etc");
-    for (size_t i = 0; i < G_N_ELEMENTS(kernels); i++)
-        vital |= is_within(path, kernels[i]);
+    /* The guest daemon, which serves the volume, would wait for itself in /etc and /run/space. */
+    static const char *const folders[] = {"/", "/etc", "/run", "/var/run", NULL};
+    static const char *const trees[] = {"/dev", "/proc", "/sys", "/run/space", "/var/run/space"};
+    bool vital = g_strv_contains(folders, path);
+    for (size_t i = 0; i < G_N_ELEMENTS(trees); i++)
+        vital |= is_within(path, trees[i]);
     if (vital)
         return fail(error, STATUS_INVALID, "a volume cannot be mounted at %s", path);
 
