@@ -251,6 +251,18 @@ static void test_collection(void)
     EXPECT(EIO, ASK(VOLUME_READ, files[1], .size = 1));
 }
 
+static void test_a_download_outlasts_its_folder(void)
+{
+    uint64_t folder = make(VOLUME_ROOT, "folder", S_IFDIR), file = make(folder, "file", S_IFREG);
+    EXPECT(0, ASK(VOLUME_REMOVE, VOLUME_ROOT, .name = "folder", .flags = VOLUME_RECURSIVE));
+    EXPECT(0, ASK(VOLUME_RELEASE, folder));
+    collect(0);
+    EXPECT(ESTALE, ASK(VOLUME_STAT, folder));
+    EXPECT(0, ASK(VOLUME_READ, file, .size = 1));
+    collect(INODE_USE_GRACE_MS / 2);
+    EXPECT(0, ASK(VOLUME_READ, file, .size = 1));
+}
+
 static void assert_found(const char *path, const char *expected)
 {
     g_auto(VolumePath) found = {0};
@@ -319,6 +331,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/volume/limits", test_limits_and_failed_writes, run_test);
     g_test_add_data_func("/volume/cut-short", test_a_block_cut_short_counts_whole, run_test);
     g_test_add_data_func("/volume/collection", test_collection, run_test);
+    g_test_add_data_func("/volume/download", test_a_download_outlasts_its_folder, run_test);
     g_test_add_data_func("/volume/paths", test_paths, run_test);
     return scratch_run_tests();
 }

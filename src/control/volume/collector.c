@@ -48,14 +48,17 @@ static bool purge_deleted(GError **error)
 /* Takes the name from one of the folder's entries, which is then collected in its turn. */
 static void drop_entry(Change *change, uint64_t folder, const VolumeEntry *entry)
 {
+    int64_t due_ms = 0;
     if (entry->stat.links > 1)
         change->volume.files--;
+    else
+        due_ms = S_ISREG(entry->stat.mode) ? change_time_ms(change) + INODE_REMOVAL_GRACE_MS : 1;
     CHANGE_ADD(change, "DELETE FROM volume_names WHERE volume = ?1 AND folder = ?2 AND place = ?3",
                DB_NUMBER_OF(folder), DB_NUMBER_OF(entry->position));
     CHANGE_ADD(change,
                "UPDATE volume_inodes SET links = links - 1, due_ms = ?3"
                " WHERE volume = ?1 AND inode = ?2",
-               DB_NUMBER_OF(entry->stat.inode), DB_NUMBER_OF(entry->stat.links == 1));
+               DB_NUMBER_OF(entry->stat.inode), DB_NUMBER_OF(due_ms));
 }
 
 static bool is_held(const Change *change, uint64_t *held, GError **error)

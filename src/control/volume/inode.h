@@ -27,6 +27,8 @@ void inode_update(Change *change, Inode *inode);
 void inode_add_name(Change *change, uint64_t folder, const char *name, uint64_t number);
 void inode_remove_name(Change *change, uint64_t folder, const char *name);
 
+/* Lets a download, or a reader in another sandbox, show that it still uses a removed file. */
+#define INODE_REMOVAL_GRACE_MS 10000
 /* One with no name stays for a while after each use, for whoever still reads or writes it. */
 #define INODE_USE_GRACE_MS (10 * 60 * 1000)
 void inode_note_use(const Change *change, Inode *inode);

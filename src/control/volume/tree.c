@@ -7,8 +7,6 @@
 #include "control/volume/content.h"
 #include "control/volume/inode.h"
 
-/* Lets a download, or a reader in another sandbox, show that it still uses a removed file. */
-#define REMOVAL_GRACE_MS 10000
 #define MAX_LINKS 65000
 #define MAX_DEPTH (PATH_MAX / 2)
 
@@ -63,7 +61,7 @@ static void drop_link(Change *change, Inode *inode)
     if (--inode->stat.links > 0) {
         change->volume.files--;
     } else {
-        inode->due_ms = change_time_ms(change) + REMOVAL_GRACE_MS;
+        inode->due_ms = change_time_ms(change) + INODE_REMOVAL_GRACE_MS;
         if (is_open(change->request, inode->stat.inode))
             add_hold(change, inode->stat.inode);
     }
