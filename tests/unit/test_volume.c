@@ -246,6 +246,8 @@ static void test_collection(void)
 
     EXPECT(0, ASK(VOLUME_RELEASE, files[2]));
     collect(0);
+    assert_usage(2 * MIN_CHARGE, 2, 2);
+    collect(INODE_REMOVAL_GRACE_MS);
     assert_usage(MIN_CHARGE, 1, 1);
     g_hash_table_remove_all(pieces);
     EXPECT(EIO, ASK(VOLUME_READ, files[1], .size = 1));
@@ -255,7 +257,8 @@ static void test_a_download_outlasts_its_folder(void)
 {
     uint64_t folder = make(VOLUME_ROOT, "folder", S_IFDIR), file = make(folder, "file", S_IFREG);
     EXPECT(0, ASK(VOLUME_REMOVE, VOLUME_ROOT, .name = "folder", .flags = VOLUME_RECURSIVE));
-    EXPECT(0, ASK(VOLUME_RELEASE, folder));
+    g_assert_true(volume_ask(&volume, (VolumeRequest){.op = VOLUME_RELEASE, .inode = folder},
+                             &(VolumeStat){0}, NULL, NULL));
     collect(0);
     EXPECT(ESTALE, ASK(VOLUME_STAT, folder));
     EXPECT(0, ASK(VOLUME_READ, file, .size = 1));

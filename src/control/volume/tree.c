@@ -244,6 +244,8 @@ bool tree_hold(Change *change, void *unused, GError **error)
 bool tree_release(Change *change, void *unused, GError **error)
 {
     uint64_t inode = change->request->inode;
+    /* Others may still read what a sandbox has closed. The API releases only a failed upload. */
+    int64_t due_ms = change_time_ms(change) + (change->sandbox ? INODE_REMOVAL_GRACE_MS : 0);
     if (change->sandbox)
         CHANGE_ADD(change,
                    "DELETE FROM volume_holds WHERE volume = ?1 AND inode = ?2 AND sandbox = ?3",
@@ -251,6 +253,6 @@ bool tree_release(Change *change, void *unused, GError **error)
     CHANGE_ADD(
         change,
         "UPDATE volume_inodes SET due_ms = ?3 WHERE volume = ?1 AND inode = ?2 AND links = 0",
-        DB_NUMBER_OF(inode), DB_NUMBER_OF(change_time_ms(change)));
+        DB_NUMBER_OF(inode), DB_NUMBER_OF(due_ms));
     return true;
 }
