@@ -82,7 +82,7 @@ static Sandbox *create_builder(const BuilderWish *wish, unsigned *cached, GError
         .resources = choose_resources(wish, placement.base.resources),
         .builder = true,
         .user = "root",
-        .directory = "/",
+        .directory = "", /* so that a step with no folder runs in its user's home */
         .network = "",
         .idempotency_key = "",
         .host_mask = "",
