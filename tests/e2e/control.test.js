@@ -208,7 +208,9 @@ test('a bad create is refused with its cause, and leaves nothing', async (t) => 
     [json({ envVars: { A: '\0' } }), 400, /NUL/],
     [json({ templateID: 'mcp-gateway', mcp: {} }), 404, /option mcp needs a template/],
     unsupported('iam', { iam: { tokens: {} } }),
-    unsupported('egressProxy', { network: { egressProxy: { address: 'a.test:1', tls: { enabled: true } } } }),
+    unsupported('egressProxy.tls', {
+      network: { egressProxy: { address: 'a.test:1', tls: { enabled: true } } },
+    }),
     unsupported('novelty', { novelty: 1 }),
     unsupported('novelty', { network: { novelty: 1 } }),
   ]
