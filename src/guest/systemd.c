@@ -10,6 +10,7 @@
 #include "guest/resource.h"
 
 #define PROGRAM "/lib/systemd/systemd"
+#define MODPROBE "/sbin/modprobe"
 #define UNITS "/run/systemd/system"
 #define SOCKET "/run/systemd/private"
 #define WAIT_US 20000
@@ -38,15 +39,22 @@ bool systemd_is_installed(void)
     return access(PROGRAM, X_OK) == 0;
 }
 
+static void mask(const char *unit)
+{
+    auto_free char *path = path_join(UNITS, unit);
+    if (symlink("/dev/null", path) < 0)
+        die("cannot mask %s", unit);
+}
+
 static void mask_units(void)
 {
     mkdir("/run/systemd", 0755);
     mkdir(UNITS, 0755);
-    for (size_t i = 0; i < COUNT_OF(masked_units); i++) {
-        auto_free char *path = path_join(UNITS, masked_units[i]);
-        if (symlink("/dev/null", path) < 0)
-            die("cannot mask %s", masked_units[i]);
-    }
+    for (size_t i = 0; i < COUNT_OF(masked_units); i++)
+        mask(masked_units[i]);
+    /* Images for containers leave kmod out, and then this fails even with nothing to load. */
+    if (access(MODPROBE, X_OK) < 0)
+        mask("systemd-modules-load.service");
 }
 
 /* As in a container, it leaves the clock, the kernel and the root's mount alone. */
