@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "control/control.h"
 #include "control/volume/collector.h"
-#include "control/volume/inode.h"
+#include "control/volume/content.h"
 #include "control/volume/path.h"
 #include "control/volume/serve.h"
 #include "scratch.h"
@@ -230,6 +230,31 @@ static void test_a_block_cut_short_counts_whole(void)
     assert_usage(0, 1, 0);
 }
 
+static void test_a_long_file_goes_in_parts(void)
+{
+    const unsigned blocks = 2 * CONTENT_BLOCKS_OF_CUT + 2;
+    uint64_t file = make(VOLUME_ROOT, "file", S_IFREG);
+    for (uint64_t i = 0; i < blocks; i++)
+        EXPECT(0, ASK(VOLUME_WRITE, file, .offset = i * MIB, .data = bytes_of_text("xy")));
+    Volume before, after;
+    g_assert_true(volume_get(NULL, volume.id, &before, NULL));
+    VolumeRequest cut = {
+        .op = VOLUME_SET, .id = ++last_id, .inode = file, .flags = VOLUME_SET_SIZE, .stat.size = 1};
+    g_assert_cmpuint(ask(cut).stat.size, ==, 1);
+    g_assert_true(volume_get(NULL, volume.id, &after, NULL));
+    g_assert_cmpuint(after.revision - before.revision, ==, 3);
+    collect(0);
+    assert_usage(MIN_CHARGE, 1, 1);
+
+    for (uint64_t i = 1; i < blocks; i++)
+        EXPECT(0,
+               ASK(VOLUME_WRITE, file, .slot = 1, .offset = i * MIB, .data = bytes_of_text("xy")));
+    g_assert_cmpuint(ask(cut).stat.size, ==, (blocks - 1) * MIB + 2);
+    EXPECT(0, ASK(VOLUME_REMOVE, VOLUME_ROOT, .name = "file"));
+    collect(LATER_MS);
+    assert_usage(0, 0, 0);
+}
+
 static void test_collection(void)
 {
     uint64_t top = make(VOLUME_ROOT, "top", S_IFDIR), below = make(top, "below", S_IFDIR);
@@ -333,6 +358,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/volume/bad-requests", test_bad_requests, run_test);
     g_test_add_data_func("/volume/limits", test_limits_and_failed_writes, run_test);
     g_test_add_data_func("/volume/cut-short", test_a_block_cut_short_counts_whole, run_test);
+    g_test_add_data_func("/volume/long-file", test_a_long_file_goes_in_parts, run_test);
     g_test_add_data_func("/volume/collection", test_collection, run_test);
     g_test_add_data_func("/volume/download", test_a_download_outlasts_its_folder, run_test);
     g_test_add_data_func("/volume/paths", test_paths, run_test);

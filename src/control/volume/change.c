@@ -65,6 +65,7 @@ static bool attempt(Change *change, ChangeStep *step, void *data, GError **error
     Volume *volume = &change->volume;
     Receipt last = {0};
     transaction_clear(&change->transaction);
+    change->unfinished = false;
     if (!volume_get(NULL, change->request->volume, volume, error) ||
         (change->sandbox && !get_receipt(change, &last, error)))
         return false;
@@ -82,13 +83,13 @@ static bool attempt(Change *change, ChangeStep *step, void *data, GError **error
         return false;
     CHANGE_ADD(change, "UPDATE volumes SET bytes = ?2, files = ?3 WHERE id = ?1",
                DB_NUMBER_OF(volume->bytes), DB_NUMBER_OF(volume->files));
-    if (change->sandbox)
+    if (change->sandbox && !change->unfinished)
         put_receipt(change);
     change->made = transaction_commit(&change->transaction, true, error);
     return change->made;
 }
 
-bool change_make(Change *change, ChangeStep *step, void *data, GError **error)
+static bool make_part(Change *change, ChangeStep *step, void *data, GError **error)
 {
     LOCK_NAME(change->request->volume);
     for (int attempts = 1;; attempts++) {
@@ -100,4 +101,12 @@ bool change_make(Change *change, ChangeStep *step, void *data, GError **error)
             return false;
         }
     }
+}
+
+bool change_make(Change *change, ChangeStep *step, void *data, GError **error)
+{
+    for (; make_part(change, step, data, error); g_thread_yield())
+        if (!change->unfinished)
+            return true;
+    return false;
 }

@@ -1,4 +1,4 @@
-/* One change to a volume: it happens as a whole, in turn with all others, and once. */
+/* One change to a volume: it happens in turn with all others, once, and as a rule as a whole. */
 #pragma once
 
 #include "control/transaction.h"
@@ -12,6 +12,7 @@ typedef struct {
     Transaction transaction;
     uint64_t subject; /* the inode that the reply describes, if any */
     bool made;        /* false if a guest had asked for it before */
+    bool unfinished;  /* the step has done only a part, and is to run again once that is stored */
 } Change;
 
 void change_clear(Change *change);

@@ -1,4 +1,4 @@
-/* No transaction here grows with a volume or a folder, so none holds up other work for long. */
+/* No transaction here grows with a volume, folder or file, so none holds up other work for long. */
 #include "control/volume/collector.h"
 
 #include <sys/stat.h>
@@ -76,7 +76,8 @@ static bool collect_inode(Change *change, void *time_ms, GError **error)
     uint64_t number = change->request->inode, held = 0;
     Inode inode;
     auto_buffer Buffer entries = {0};
-    if (!inode_get(&change->volume, number, &inode, error) || !is_held(change, &held, error) ||
+    if (!inode_get_remains(&change->volume, number, &inode, error) ||
+        !is_held(change, &held, error) ||
         !inode_list(&change->volume, number, 0, 1, &entries, error))
         return false;
     if (inode.due_ms == 0 || inode.due_ms > now)
@@ -93,8 +94,13 @@ static bool collect_inode(Change *change, void *time_ms, GError **error)
         drop_entry(change, number, &entry);
         return true;
     }
-    if (S_ISREG(inode.stat.mode) && !content_resize(change, &inode, 0, error))
+    if (!content_discard(change, &inode, error))
         return false;
+    if (change->unfinished) {
+        inode.stat.mode = INODE_REMAINS;
+        inode_update(change, &inode);
+        return true;
+    }
     change->volume.files--;
     CHANGE_ADD(change, "DELETE FROM volume_holds WHERE volume = ?1 AND inode = ?2",
                DB_NUMBER_OF(number));

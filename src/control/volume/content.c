@@ -215,13 +215,24 @@ bool content_write(Change *change, GError **error)
     }
 }
 
-bool content_resize(Change *change, Inode *inode, uint64_t size, GError **error)
+/* Raises `*size` if more blocks lie beyond it than one transaction may remove. */
+static bool limit_cut(Change *change, const Inode *inode, uint64_t *size, GError **error)
 {
-    if (!check_regular(inode, error))
+    uint64_t blocks_kept = 0;
+    if (!select_number(DB_STATEMENT("SELECT block + 1" OF_FILE " AND block >= ?3"
+                                    " ORDER BY block DESC LIMIT 1 OFFSET ?4",
+                                    DB_TEXT_OF(change->volume.id), DB_NUMBER_OF(inode->stat.inode),
+                                    DB_NUMBER_OF((*size + BLOCK - 1) / BLOCK),
+                                    DB_NUMBER_OF(CONTENT_BLOCKS_OF_CUT)),
+                       &blocks_kept, error))
         return false;
-    if (size > MAX_FILE_SIZE)
-        return volume_refuse(error, EFBIG);
+    change->unfinished = blocks_kept > 0;
+    *size = MAX(*size, blocks_kept * BLOCK);
+    return true;
+}
 
+static bool cut(Change *change, const Inode *inode, uint64_t size, GError **error)
+{
     Volume *volume = &change->volume;
     DbValue file = DB_NUMBER_OF(inode->stat.inode);
     DbValue first_gone = DB_NUMBER_OF((size + BLOCK - 1) / BLOCK);
@@ -242,6 +253,23 @@ bool content_resize(Change *change, Inode *inode, uint64_t size, GError **error)
                    " WHERE volume = ?1 AND inode = ?2 AND block = ?3",
                    file, DB_NUMBER_OF(size / BLOCK), DB_NUMBER_OF(size % BLOCK));
     volume->bytes -= freed;
+    return true;
+}
+
+bool content_discard(Change *change, const Inode *inode, GError **error)
+{
+    uint64_t size = 0;
+    return limit_cut(change, inode, &size, error) && cut(change, inode, size, error);
+}
+
+bool content_resize(Change *change, Inode *inode, uint64_t size, GError **error)
+{
+    if (!check_regular(inode, error))
+        return false;
+    if (size > MAX_FILE_SIZE)
+        return volume_refuse(error, EFBIG);
+    if (!limit_cut(change, inode, &size, error) || !cut(change, inode, size, error))
+        return false;
     note_new_contents(change, inode, size);
     return true;
 }

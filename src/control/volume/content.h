@@ -13,5 +13,10 @@ bool content_read(const Volume *volume, const Inode *inode, uint64_t offset, uin
 /* Makes the change for a VOLUME_WRITE. */
 bool content_write(Change *change, GError **error);
 
-/* For a step, which must then update the inode or remove it. */
+/*
+ * For a step, which must then update the inode or remove it. Each removes up to so many blocks from
+ * the end, and leaves the change unfinished if there are more.
+ */
+#define CONTENT_BLOCKS_OF_CUT 500
+bool content_discard(Change *change, const Inode *inode, GError **error);
 bool content_resize(Change *change, Inode *inode, uint64_t size, GError **error);

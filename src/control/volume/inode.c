@@ -30,7 +30,7 @@ static bool read_inode(const DbValue *row, void *inode)
     return false;
 }
 
-bool inode_get(const Volume *volume, uint64_t number, Inode *inode, GError **error)
+bool inode_get_remains(const Volume *volume, uint64_t number, Inode *inode, GError **error)
 {
     *inode = (Inode){0};
     return db_read(DB_STATEMENT("SELECT " COLUMNS
@@ -38,6 +38,12 @@ bool inode_get(const Volume *volume, uint64_t number, Inode *inode, GError **err
                                 DB_TEXT_OF(volume->id), DB_NUMBER_OF(number)),
                    read_inode, inode, error) &&
            (inode->stat.inode || volume_refuse(error, ESTALE));
+}
+
+bool inode_get(const Volume *volume, uint64_t number, Inode *inode, GError **error)
+{
+    return inode_get_remains(volume, number, inode, error) &&
+           (inode->stat.mode != INODE_REMAINS || volume_refuse(error, ESTALE));
 }
 
 bool inode_lookup(const Volume *volume, uint64_t folder, const char *name, Inode *inode,

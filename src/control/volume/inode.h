@@ -12,6 +12,9 @@ typedef struct {
 
 /* ESTALE if there is none. */
 bool inode_get(const Volume *volume, uint64_t number, Inode *inode, GError **error);
+/* The mode of a file that is partly collected, and that only this call finds. */
+#define INODE_REMAINS 0
+bool inode_get_remains(const Volume *volume, uint64_t number, Inode *inode, GError **error);
 /* The inode's number is 0 if the folder has no such name. */
 bool inode_lookup(const Volume *volume, uint64_t folder, const char *name, Inode *inode,
                   GError **error);
