@@ -67,6 +67,14 @@ Build *builds_get_latest(const char *template, GError **error)
         error);
 }
 
+Build *builds_get_latest_failure(const char *template, GError **error)
+{
+    return select_one(
+        DB_STATEMENT("template = ?1 AND state = 'error' ORDER BY created_ms DESC LIMIT 1",
+                     DB_TEXT_OF(template)),
+        error);
+}
+
 Build *builds_add(const Build *wish, GError **error)
 {
     g_autofree char *id = g_uuid_string_random();

@@ -36,9 +36,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Build, build_free)
 
 /* Records a build that waits. `wish` gives its tenant, the template's ID, tags and sizes. */
 Build *builds_add(const Build *wish, GError **error);
-/* Both are STATUS_NOT_FOUND if there is none. */
+/* Each is STATUS_NOT_FOUND if there is none. */
 Build *builds_get(const char *tenant, const char *id, GError **error);
 Build *builds_get_latest(const char *template, GError **error);
+Build *builds_get_latest_failure(const char *template, GError **error);
 
 /* Each is STATUS_CONFLICT if the build is no longer in the state that it ends or extends. */
 bool builds_begin(const char *id, GError **error);

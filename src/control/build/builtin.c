@@ -75,7 +75,21 @@ static bool is_missing(const char *tenant, const char *reference)
     return !version && error_status(problem) == STATUS_NOT_FOUND;
 }
 
-static bool await_build(const char *id, int64_t patience_us, GError **error)
+/* A build may fail when nobody waits for it any more, so those who wait for the next are told. */
+static bool ask_for_patience(const Build *build, GError **error)
+{
+    g_autoptr(Build) failed = builds_get_latest_failure(build->template, NULL);
+    return fail(error, STATUS_EXHAUSTED,
+                INTERPRETER_TEMPLATE
+                " is being built for its first use, for %d s so far. "
+                "Try again, or follow the build with `space template build " INTERPRETER_TEMPLATE
+                "`%s%s",
+                (int)((now_ms() - build->created_ms) / 1000),
+                failed ? ". The last attempt failed: " : "", failed ? failed->reason : "");
+}
+
+static bool await_build(const char *id, int64_t patience_us, const atomic_bool *aborted,
+                        GError **error)
 {
     for (int64_t deadline = g_get_monotonic_time() + patience_us;; g_usleep(POLL_US)) {
         g_autoptr(Build) build = builds_get(SHARED_TENANT, id, error);
@@ -84,18 +98,15 @@ static bool await_build(const char *id, int64_t patience_us, GError **error)
         if (build->state == BUILD_FAILED)
             return fail(error, STATUS_INTERNAL, "cannot build " INTERPRETER_TEMPLATE ": %s",
                         build->reason);
+        if (aborted && *aborted)
+            return fail(error, STATUS_CANCELLED, "the build was stopped");
         if (g_get_monotonic_time() >= deadline)
-            return fail(
-                error, STATUS_EXHAUSTED,
-                INTERPRETER_TEMPLATE
-                " is being built for its first use, for %d s so far. "
-                "Try again, or follow the build with `space template build " INTERPRETER_TEMPLATE
-                "`",
-                (int)((now_ms() - build->created_ms) / 1000));
+            return ask_for_patience(build, error);
     }
 }
 
-bool builtin_await(const char *tenant, const char *reference, int64_t patience_us, GError **error)
+bool builtin_await(const char *tenant, const char *reference, int64_t patience_us,
+                   const atomic_bool *aborted, GError **error)
 {
     static int waiters;
     if (!is_missing(tenant, reference))
@@ -104,7 +115,7 @@ bool builtin_await(const char *tenant, const char *reference, int64_t patience_u
     if (!build)
         return false;
     bool crowded = g_atomic_int_add(&waiters, 1) >= MAX_WAITERS;
-    bool built = await_build(build->id, crowded ? 0 : patience_us, error);
+    bool built = await_build(build->id, crowded ? 0 : patience_us, aborted, error);
     g_atomic_int_add(&waiters, -1);
     return built;
 }

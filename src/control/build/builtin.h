@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "control/build/builds.h"
 
 #define INTERPRETER_TEMPLATE "code-interpreter-v1"
@@ -13,6 +15,8 @@ Build *builtin_build(GError **error);
 
 /*
  * Makes sure that a reference to the built-in template can be resolved, and ignores any other. If
- * `patience_us` runs out it fails with STATUS_EXHAUSTED, and the build goes on.
+ * `patience_us` runs out it fails with STATUS_EXHAUSTED, and the build goes on. So it does
+ * when `aborted`, which may be NULL, ends the wait.
  */
-bool builtin_await(const char *tenant, const char *reference, int64_t patience_us, GError **error);
+bool builtin_await(const char *tenant, const char *reference, int64_t patience_us,
+                   const atomic_bool *aborted, GError **error);

@@ -83,7 +83,7 @@ static bool open_template(Progress *progress, GError **error)
 {
     const Recipe *recipe = progress->recipe;
     const char *tenant = progress->job->build->tenant;
-    if (!builtin_await(tenant, recipe->template, G_TIME_SPAN_HOUR, error))
+    if (!builtin_await(tenant, recipe->template, G_TIME_SPAN_HOUR, &progress->job->aborted, error))
         return false;
     const Version *from = progress->from = templates_resolve(tenant, recipe->template, NULL, error);
     if (!from)

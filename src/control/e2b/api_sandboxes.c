@@ -47,7 +47,7 @@ static bool create(ApiCall *call, GError **error)
                     MAX_IDEMPOTENCY_KEY_LENGTH);
     options.wish.idempotency_key = key ? key : "";
 
-    if (!builtin_await(call->tenant, options.origin, BUILD_PATIENCE_US, error)) {
+    if (!builtin_await(call->tenant, options.origin, BUILD_PATIENCE_US, NULL, error)) {
         call->retry_after = BUILD_RETRY_SECONDS;
         return false;
     }
