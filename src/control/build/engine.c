@@ -7,19 +7,43 @@
 #include "control/lifecycle.h"
 
 #define BUILDS_AT_ONCE 16
+#define BUILDS_AT_ONCE_FOR_A_TENANT 4
 #define MAX_BACKLOG 256
 #define RENEWAL_US G_TIME_SPAN_SECOND
 
 typedef struct {
     Job job;
     int64_t started_us;
+    bool admitted; /* the workers have it */
     bool stopped;
 } Run;
 
 static Workers *workers;
 static GMutex mutex;
 static GCond has_runs;
-static GList *runs; /* those that wait for a worker too */
+static GList *runs; /* oldest first, and those that wait too */
+
+static void work(void *data);
+
+static void admit(Run *run)
+{
+    if (!run->admitted)
+        workers_run(workers, work, NULL, run);
+    run->admitted = true;
+}
+
+/* The tenant's oldest builds have its share of the workers. */
+static void admit_share(const char *tenant)
+{
+    unsigned count = 0;
+    for (const GList *item = runs; item && count < BUILDS_AT_ONCE_FOR_A_TENANT; item = item->next) {
+        Run *run = item->data;
+        if (g_str_equal(run->job.build->tenant, tenant)) {
+            admit(run);
+            count++;
+        }
+    }
+}
 
 static void kill_builder(void *id)
 {
@@ -41,6 +65,8 @@ static void keep(Run *run)
     char *builder = job_abort(&run->job);
     if (builder)
         workers_run(control.operations, kill_builder, g_free, builder);
+    /* One that still waits needs a worker only to end. */
+    admit(run);
 }
 
 static void *keep_leases(void *unused)
@@ -79,16 +105,23 @@ static void work(void *data)
 
     LOCK_MUTEX(&mutex);
     runs = g_list_remove(runs, run);
+    admit_share(run->job.build->tenant);
     build_free(run->job.build);
     recipe_free(run->job.recipe);
     g_mutex_clear(&run->job.mutex);
     g_free(run);
 }
 
+static bool is_full(void)
+{
+    LOCK_MUTEX(&mutex);
+    return g_list_length(runs) >= BUILDS_AT_ONCE + MAX_BACKLOG;
+}
+
 bool engine_start(const Build *build, Recipe *recipe, GError **error)
 {
     g_autoptr(Recipe) taken = recipe;
-    if (workers_backlog(workers) >= MAX_BACKLOG)
+    if (is_full())
         return fail(error, STATUS_EXHAUSTED, "too many builds wait for their turn");
     g_autoptr(Build) own = builds_get(build->tenant, build->id, error);
     if (!own || !builds_begin(build->id, error))
@@ -100,8 +133,8 @@ bool engine_start(const Build *build, Recipe *recipe, GError **error)
     run->job.recipe = g_steal_pointer(&taken);
     run->started_us = g_get_monotonic_time();
     LOCK_MUTEX(&mutex);
-    runs = g_list_prepend(runs, run);
+    runs = g_list_append(runs, run);
     g_cond_signal(&has_runs);
-    workers_run(workers, work, NULL, run);
+    admit_share(build->tenant);
     return true;
 }
