@@ -19,6 +19,12 @@
 #define GRACE_MS (BUILD_MAX_HOURS * HOUR_MS)
 #define MAX_SIZE (32 * 1024 * (uint64_t)MIB)
 #define MAX_SIZE_FOR_A_TENANT (4 * MAX_SIZE)
+/*
+ * With those that are still arriving, or displaced and in their grace. Their rows have the blob's
+ * name for a hash, and so are never found.
+ */
+#define MAX_STORED_FOR_A_TENANT (2 * MAX_SIZE_FOR_A_TENANT)
+#define PIECES_OF_RESERVATION 64
 
 struct Upload {
     char tenant[NAME_SIZE], hash[65], blob[NAME_SIZE];
@@ -100,20 +106,58 @@ char *uploads_sign_target(const char *tenant, const char *hash)
     return g_strconcat(UPLOADS_PATH, grant, "/", token.text, NULL);
 }
 
-static bool begin_upload(void *upload, GError **error)
+/* `statements` begin with the guard. */
+static bool write_or_refuse(const DbStatement *statements, size_t count, GError **error)
 {
-    return blob_expire(blob_of(upload), now_ms() + KEPT_MS, error);
+    g_autoptr(GError) fault = NULL;
+    if (db_write(statements, count, true, &fault))
+        return true;
+    if (error_status(fault) != STATUS_CONFLICT)
+        return fail(error, error_status(fault), "%s", fault->message);
+    return fail(error, STATUS_EXHAUSTED,
+                "the upload stalled for %d hours, or yours take %" PRIu64
+                " GiB with those that are "
+                "under way or were replaced in that time",
+                BUILD_MAX_HOURS, MAX_STORED_FOR_A_TENANT / MIB / 1024);
+}
+
+/* It counts nothing yet. */
+static bool begin_upload(void *data, GError **error)
+{
+    Upload *upload = data;
+    return db_write(&DB_STATEMENT("INSERT INTO build_uploads VALUES (?1, ?2, ?2, 0, ?3)",
+                                  DB_TEXT_OF(upload->tenant), DB_TEXT_OF(upload->blob),
+                                  DB_NUMBER_OF(now_ms() + GRACE_MS)),
+                    1, false, error);
+}
+
+static bool reserve(const Upload *upload, GError **error)
+{
+    int64_t now = now_ms();
+    DbStatement statements[] = {
+        DB_STATEMENT("UPDATE build_uploads SET size = size + ?3, due_ms = ?4"
+                     " WHERE tenant = ?1 AND hash = ?2 AND due_ms > ?5"
+                     " AND (SELECT SUM(size) FROM build_uploads WHERE tenant = ?1) + ?3 <= ?6",
+                     DB_TEXT_OF(upload->tenant), DB_TEXT_OF(upload->blob),
+                     DB_NUMBER_OF(PIECES_OF_RESERVATION * BLOB_PIECE_SIZE),
+                     DB_NUMBER_OF(now + GRACE_MS), DB_NUMBER_OF(now),
+                     DB_NUMBER_OF(MAX_STORED_FOR_A_TENANT)),
+        BLOB_EXPIRE(blob_of(upload), BLOB_WHOLE, now + GRACE_MS),
+    };
+    return write_or_refuse(statements, G_N_ELEMENTS(statements), error);
 }
 
 static bool put_piece(uint64_t index, Bytes bytes, void *upload, GError **error)
 {
-    return blob_put(blob_of(upload), index, bytes, error);
+    return (index % PIECES_OF_RESERVATION > 0 || reserve(upload, error)) &&
+           blob_put(blob_of(upload), index, bytes, error);
 }
 
 /* The upload that is replaced, and those longest unused that are over the tenant's limit. */
 #define DISPLACED                                                                                \
     "SELECT blob_name FROM (SELECT blob_name, hash, SUM(size) OVER (ORDER BY due_ms DESC, hash)" \
-    " AS total FROM build_uploads WHERE tenant = ?1) AS uploads WHERE hash = ?2 OR total > ?3"
+    " AS total FROM build_uploads WHERE tenant = ?1 AND hash <> blob_name) AS uploads"           \
+    " WHERE hash = ?2 OR total > ?3"
 
 static bool end_upload(uint64_t size, void *data, GError **error)
 {
@@ -122,21 +166,30 @@ static bool end_upload(uint64_t size, void *data, GError **error)
     DbValue tenant = DB_TEXT_OF(upload->tenant), hash = DB_TEXT_OF(upload->hash);
     DbValue room = DB_NUMBER_OF(MAX_SIZE_FOR_A_TENANT - size);
     DbStatement statements[] = {
+        DB_STATEMENT("DELETE FROM build_uploads WHERE tenant = ?1 AND hash = ?2 AND due_ms > ?3",
+                     tenant, DB_TEXT_OF(upload->blob), DB_NUMBER_OF(now)),
         DB_STATEMENT("UPDATE blob_expiries SET due_ms = ?4"
                      " WHERE tenant = ?1 AND name IN (" DISPLACED ")",
                      tenant, hash, room, DB_NUMBER_OF(now + GRACE_MS)),
-        DB_STATEMENT("DELETE FROM build_uploads WHERE tenant = ?1 AND blob_name IN (" DISPLACED ")",
-                     tenant, hash, room),
+        DB_STATEMENT("UPDATE build_uploads SET hash = blob_name, due_ms = ?4"
+                     " WHERE tenant = ?1 AND blob_name IN (" DISPLACED ")",
+                     tenant, hash, room, DB_NUMBER_OF(now + GRACE_MS)),
         DB_STATEMENT("INSERT INTO build_uploads VALUES (?1, ?2, ?3, ?4, ?5)", tenant, hash,
                      DB_TEXT_OF(upload->blob), DB_NUMBER_OF(size), DB_NUMBER_OF(now + KEPT_MS)),
         BLOB_EXPIRE(blob_of(upload), BLOB_WHOLE, now + KEPT_MS + GRACE_MS),
     };
-    return db_write(statements, G_N_ELEMENTS(statements), false, error);
+    return write_or_refuse(statements, G_N_ELEMENTS(statements), error);
 }
 
-static void discard(void *upload)
+static void discard(void *data)
 {
-    blob_expire(blob_of(upload), now_ms(), NULL);
+    Upload *upload = data;
+    DbStatement statements[] = {
+        DB_STATEMENT("DELETE FROM build_uploads WHERE tenant = ?1 AND hash = ?2",
+                     DB_TEXT_OF(upload->tenant), DB_TEXT_OF(upload->blob)),
+        BLOB_EXPIRE(blob_of(upload), BLOB_WHOLE, now_ms()),
+    };
+    db_write(statements, G_N_ELEMENTS(statements), false, NULL);
 }
 
 static void on_upload_done(HttpExchange *exchange, const GError *error, void *upload)
