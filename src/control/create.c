@@ -13,6 +13,7 @@
 /* 100 random bits. */
 #define ID_LENGTH 20
 #define FORK_THREADS 8
+#define MAX_LOOKUPS 3
 
 /* Now that the record pins the version, one that still has a tag is sure to stay. */
 static bool pin_version(const Sandbox *sandbox, GError **error)
@@ -152,16 +153,34 @@ static bool find_origin(Sandbox *model, const char *name, Origin *origin, GError
     return origin->owner != NULL;
 }
 
+static bool has_moved(const char *tenant, const char *name, const Origin *origin)
+{
+    if (!origin->version || origin->owner)
+        return false;
+    g_autoptr(Version) current = templates_resolve(tenant, name, NULL, NULL);
+    return !current || !g_str_equal(current->id, origin->version->id);
+}
+
 static Sandbox *create_new(const Sandbox *wish, const char *name, const json_t *settings,
                            GError **error)
 {
-    Sandbox model = *wish;
-    g_auto(Origin) origin = {0};
-    if (!find_origin(&model, name, &origin, error) ||
-        !policy_resolve(model.tenant, model.template, &model.policy, error) ||
-        !policy_apply(&model.policy, settings, error))
-        return NULL;
-    return create_from(&model, error);
+    for (int lookups = 1;; lookups++) {
+        Sandbox model = *wish;
+        g_auto(Origin) origin = {0};
+        if (!find_origin(&model, name, &origin, error) ||
+            !policy_resolve(model.tenant, model.template, &model.policy, error) ||
+            !policy_apply(&model.policy, settings, error))
+            return NULL;
+        g_autoptr(GError) fault = NULL;
+        Sandbox *sandbox = create_from(&model, &fault);
+        if (sandbox)
+            return sandbox;
+        if (error_status(fault) != STATUS_EXHAUSTED || lookups == MAX_LOOKUPS ||
+            !has_moved(wish->tenant, name, &origin)) {
+            g_propagate_error(error, g_steal_pointer(&fault));
+            return NULL;
+        }
+    }
 }
 
 Sandbox *create_sandbox(const Sandbox *wish, const char *origin, const json_t *settings,
