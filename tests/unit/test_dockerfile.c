@@ -162,6 +162,13 @@ static void test_instructions(char *fixture, const void *unused)
         assert_recipe(&order, cases[i][1]);
     }
 
+    g_auto(Order) bare = order_of("FROM a\nCMD x");
+    g_auto(Order) own = order_of("FROM a\nENTRYPOINT []\nCMD x");
+    g_auto(Order) replaced = order_with("FROM a\nCMD x", (BuildOptions){.start = "y"});
+    g_assert_true(json_is_true(json_object_get(bare.recipe, "afterEntrypoint")));
+    g_assert_null(json_object_get(own.recipe, "afterEntrypoint"));
+    g_assert_null(json_object_get(replaced.recipe, "afterEntrypoint"));
+
     BuildOptions options = {.target = "first",
                             .arguments = (char *[]){"V=it's", "no_proxy=x", NULL}};
     g_auto(Order) order = order_with("FROM a AS first\nARG V=1\nFROM b", options);

@@ -135,6 +135,20 @@ static void test_keys(void)
                   false);
 }
 
+static void test_entrypoint(void)
+{
+    static const char *const cases[][2] = {
+        {"{'fromImage': 'a', 'startCmd': ['db'], 'afterEntrypoint': true}", "init|--|db"},
+        {"{'fromImage': 'a', 'startCmd': ['db']}", "db"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(Recipe) recipe = read_text(cases[i][0], NULL);
+        recipe_use_entrypoint(recipe, (TextList){"init\0--", sizeof "init\0--"});
+        g_autofree char *words = g_strjoinv("|", (char **)recipe->start);
+        g_assert_cmpstr(words, ==, cases[i][1]);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -143,5 +157,6 @@ int main(int argc, char **argv)
     g_test_add_func("/recipe/many-variables", test_many_variables);
     g_test_add_func("/recipe/destinations", test_destinations);
     g_test_add_func("/recipe/keys", test_keys);
+    g_test_add_func("/recipe/entrypoint", test_entrypoint);
     return g_test_run();
 }

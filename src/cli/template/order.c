@@ -157,8 +157,10 @@ bool order_make(Order *order, const char *name, const char *folder, const BuildO
     if (has_origin)
         json_object_del(recipe, "fromImage");
     /* The Dockerfile's health check is of its own command. */
-    if (options->start)
+    if (options->start) {
         json_object_del(recipe, "readyCmd");
+        json_object_del(recipe, "afterEntrypoint");
+    }
     return make_request(order->request, name, options, error) &&
            set_text(recipe, "fromImage", options->image, error) &&
            set_text(recipe, "fromTemplate", options->template, error) &&

@@ -103,6 +103,8 @@ void translate_services(const Translation *translation, json_t *recipe)
     json_array_extend(words, translation->entrypoint);
     json_array_extend(words, translation->command);
     json_object_set_new(recipe, "startCmd", words);
+    if (!translation->entrypoint)
+        json_object_set_new(recipe, "afterEntrypoint", json_true());
     if (translation->health_check && json_array_size(words) > 0)
         json_object_set(recipe, "readyCmd", translation->health_check);
 }

@@ -128,6 +128,7 @@ static bool open_image(Progress *progress, GError **error)
     scope_init(&progress->scope, recipe->escape, config->user, config->directory,
                config->environment);
     choose_resources(progress, (Resources){base->cpus, base->memory_mib, base->disk_mib});
+    recipe_use_entrypoint(progress->job->recipe, config->entrypoint);
     plan_make(&progress->plan, recipe, config->digest, progress->resources);
     return true;
 }

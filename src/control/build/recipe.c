@@ -186,9 +186,18 @@ static bool read_origin(Recipe *recipe, GError **error)
 
 Recipe *recipe_read(json_t *json, GError **error)
 {
-    static const char *const known[] = {
-        "fromImage", "fromImageRegistry", "fromTemplate", "fromArchive",      "steps", "force",
-        "startCmd",  "readyCmd",          "bare",         "dockerfileEscape", NULL};
+    static const char *const known[] = {"fromImage",
+                                        "fromImageRegistry",
+                                        "fromTemplate",
+                                        "fromArchive",
+                                        "steps",
+                                        "force",
+                                        "startCmd",
+                                        "readyCmd",
+                                        "bare",
+                                        "dockerfileEscape",
+                                        "afterEntrypoint",
+                                        NULL};
     static const char *const escapes[] = {"\\", "`", NULL};
     g_autoptr(Recipe) recipe = g_new(Recipe, 1);
     *recipe = (Recipe){.json = json_incref(json)};
@@ -197,6 +206,7 @@ Recipe *recipe_read(json_t *json, GError **error)
         !read_command(json, "startCmd", &recipe->start, error) ||
         !read_command(json, "readyCmd", &recipe->ready, error) ||
         !json_member_flag(json, "force", &recipe->force, error) ||
+        !json_member_flag(json, "afterEntrypoint", &recipe->after_entrypoint, error) ||
         !json_member_flag(json, "bare", &recipe->bare, error) ||
         !json_member_word(json, "dockerfileEscape", escapes, &escape, error) ||
         !read_steps(recipe, error))
@@ -204,6 +214,20 @@ Recipe *recipe_read(json_t *json, GError **error)
     if (escapes[escape])
         recipe->escape = *escapes[escape];
     return g_steal_pointer(&recipe);
+}
+
+void recipe_use_entrypoint(Recipe *recipe, TextList entrypoint)
+{
+    if (!recipe->after_entrypoint || !recipe->start)
+        return;
+    GPtrArray *words = g_ptr_array_new();
+    TEXT_LIST_FOREACH (word, entrypoint)
+        g_ptr_array_add(words, (char *)word);
+    for (const char **word = recipe->start; *word; word++)
+        g_ptr_array_add(words, (char *)*word);
+    g_ptr_array_add(words, NULL);
+    g_free(recipe->start);
+    recipe->start = (const char **)g_ptr_array_free(words, FALSE);
 }
 
 void recipe_free(Recipe *recipe)

@@ -37,6 +37,7 @@ typedef struct {
     Step *steps;
     size_t step_count;
     const char **start, **ready; /* the words of a command, or none; NULL if it is not given */
+    bool after_entrypoint;       /* `start` is a Dockerfile's CMD, with no ENTRYPOINT of its own */
     bool force;
     bool bare; /* no packages are added to the image */
     /*
@@ -52,6 +53,9 @@ typedef struct {
 Recipe *recipe_read(json_t *json, GError **error);
 void recipe_free(Recipe *recipe);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recipe, recipe_free)
+
+/* Puts the image's words before the start command, if that asks for them. It borrows them. */
+void recipe_use_entrypoint(Recipe *recipe, TextList entrypoint);
 
 /* One short line, such as "RUN make". */
 char *step_describe(const Step *step);

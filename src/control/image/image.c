@@ -18,7 +18,7 @@ struct Image {
     Origin *origin;
     json_t *manifest, *settings; /* which the rest borrows from */
     char *digest;
-    Buffer environment;
+    Buffer environment, entrypoint;
     ImageConfig config;
     GArray *layers;
 };
@@ -113,6 +113,14 @@ static TextList list_variables(const json_t *array, Buffer *list)
     return text_list_of(list);
 }
 
+static TextList list_words(const json_t *array, Buffer *list)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_is_string(json_array_get(array, i)))
+            text_list_add(list, json_string_value(json_array_get(array, i)));
+    return text_list_of(list);
+}
+
 static bool read_config(Image *image, GError **error)
 {
     image->settings =
@@ -128,7 +136,8 @@ static bool read_config(Image *image, GError **error)
     const json_t *config = json_object_get(image->settings, "config");
     image->config = (ImageConfig){
         image->digest, list_variables(json_object_get(config, "Env"), &image->environment),
-        text_of(config, "User"), text_of(config, "WorkingDir")};
+        text_of(config, "User"), text_of(config, "WorkingDir"),
+        list_words(json_object_get(config, "Entrypoint"), &image->entrypoint)};
     return true;
 }
 
@@ -192,6 +201,7 @@ void image_free(Image *image)
     json_decref(image->settings);
     g_free(image->digest);
     buffer_clear(&image->environment);
+    buffer_clear(&image->entrypoint);
     g_array_unref(image->layers);
     g_free(image);
 }

@@ -16,6 +16,7 @@ typedef struct {
     const char *digest;   /* "sha256:...": the same exactly when files and settings are */
     TextList environment; /* NAME=value */
     const char *user, *directory;
+    TextList entrypoint;
 } ImageConfig;
 
 typedef struct {
