@@ -10,7 +10,7 @@ static void on_alarm(void *unused);
 static List files;
 static Table by_key;
 static size_t gathered;
-static uint64_t epoch = 1;
+static uint64_t epoch = 1, turnover;
 static Alarm gathering = {on_alarm};
 
 static uint64_t key_of(const void *mount, uint64_t inode)
@@ -32,6 +32,7 @@ VolumeFile *volume_file_open(const void *mount, const char *volume, uint64_t ino
         memcpy(file->volume, volume, NAME_SIZE);
         table_set(&by_key, key_of(mount, inode), file);
         list_append(&files, &file->link);
+        turnover++;
     }
     file->opens++;
     return file;
@@ -48,12 +49,45 @@ static void ignore_reply(const VolumeReply *reply, void *unused)
 {
 }
 
+void volume_file_release(const char *volume, uint64_t inode)
+{
+    VolumeRequest request = {.op = VOLUME_RELEASE, .inode = inode};
+    memcpy(request.volume, volume, NAME_SIZE);
+    volume_link_ask(&request, ignore_reply, NULL);
+}
+
+void volume_writer_add(VolumeFile *file, uint64_t handle)
+{
+    VolumeWriter *writer = NEW(VolumeWriter);
+    *writer = (VolumeWriter){handle};
+    list_append(&file->writers, &writer->link);
+}
+
+VolumeWriter *volume_writer_find(VolumeFile *file, uint64_t handle)
+{
+    if (!file)
+        return NULL;
+    LIST_EACH (VolumeWriter, writer, &file->writers, link)
+        if (writer->handle == handle)
+            return writer;
+    return NULL;
+}
+
+void volume_writer_free(VolumeWriter *writer)
+{
+    link_remove(&writer->link);
+    free(writer);
+}
+
 static void free_if_unused(VolumeFile *file)
 {
-    if (file->opens > 0 || !volume_file_settle(file))
+    if (file->opens > 0 || !volume_file_settle(file) || file->holds_asked > 0)
         return;
     if (file->held)
-        ask(file, (VolumeRequest){.op = VOLUME_RELEASE}, ignore_reply, NULL);
+        volume_file_release(file->volume, file->inode);
+    LIST_EACH (VolumeWriter, writer, &file->writers, link)
+        volume_writer_free(writer);
+    turnover++;
     table_remove(&by_key, key_of(file->mount, file->inode), file);
     link_remove(&file->link);
     free(file);
@@ -70,6 +104,24 @@ void volume_files_list(const void *mount, Buffer *inodes)
     LIST_EACH (VolumeFile, file, &files, link)
         if (file->mount == mount && buffer_size(inodes) < VOLUME_BLOCK_SIZE)
             buffer_append(inodes, BYTES(&file->inode, sizeof file->inode));
+}
+
+uint64_t volume_files_turnover(void)
+{
+    return turnover;
+}
+
+static void on_held(const VolumeReply *reply, void *data)
+{
+    VolumeFile *file = data;
+    file->holds_asked--;
+    free_if_unused(file);
+}
+
+void volume_file_hold(VolumeFile *file)
+{
+    file->holds_asked++;
+    ask(file, (VolumeRequest){.op = VOLUME_HOLD}, on_held, file);
 }
 
 static void on_written(const VolumeReply *reply, void *data);
@@ -105,7 +157,8 @@ static void on_written(const VolumeReply *reply, void *data)
     file->writing = false;
     file->epoch = ++epoch;
     if (reply->error)
-        file->error = (int)reply->error;
+        LIST_EACH (VolumeWriter, writer, &file->writers, link)
+            writer->error = (int)reply->error;
     send_if_due(file);
     free_if_unused(file);
 }
@@ -171,7 +224,7 @@ void volume_files_hold_again(void)
 {
     LIST_EACH (VolumeFile, file, &files, link)
         if (file->held)
-            ask(file, (VolumeRequest){.op = VOLUME_HOLD}, ignore_reply, NULL);
+            volume_file_hold(file);
 }
 
 void volume_files_close_all(const void *mount)

@@ -89,6 +89,7 @@ void fuse_ask(FuseRequest *request, VolumeRequest question, FuseSequel sequel)
     FuseRequest *kept = keep(request);
     kept->sequel = sequel;
     kept->epoch = volume_files_epoch();
+    kept->turnover = volume_files_turnover();
     memcpy(question.volume, request->volume, NAME_SIZE);
     question.inode = question.inode ? question.inode : request->header->nodeid;
     volume_link_ask(&question, on_answer, kept);

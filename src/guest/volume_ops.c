@@ -14,9 +14,8 @@
 #define CACHE_SECONDS 1
 #define PAGE (4 * KIB)
 #define NS_PER_SECOND 1000000000
-/* File handles say only how the file was opened. */
+/* A file handle is 0 if it only reads. A writer's is unique, and has this bit if it appends. */
 #define HANDLE_APPENDS 1
-#define HANDLE_ONLY_READS 2
 /* A folder's offsets 1 and 2 are those of "." and "..". */
 #define DOTS 2
 
@@ -218,11 +217,19 @@ static void make_link(FuseRequest *request)
              give_entry);
 }
 
+/* The host holds what was open when it was asked, which may have changed since. */
 static void note_lost_name(FuseRequest *request, const VolumeReply *reply)
 {
-    VolumeFile *file = volume_file_find(request->server, reply->stat.inode);
-    if (file && reply->stat.links == 0)
-        file->held = true;
+    if (reply->stat.inode && reply->stat.links == 0) {
+        VolumeFile *file = volume_file_find(request->server, reply->stat.inode);
+        bool outdated = request->turnover != volume_files_turnover();
+        if (file)
+            file->held = true;
+        if (outdated && file)
+            volume_file_hold(file);
+        else if (outdated)
+            volume_file_release(request->volume, reply->stat.inode);
+    }
     give_status(request, reply);
 }
 
@@ -267,23 +274,23 @@ static void rename_with_flags(FuseRequest *request)
 /* The host decides where an append goes, so the kernel must cache none of it. */
 static struct fuse_open_out handle_for(uint32_t flags)
 {
+    static uint64_t writers;
     if ((flags & O_ACCMODE) == O_RDONLY)
-        return (struct fuse_open_out){HANDLE_ONLY_READS};
-    return flags & O_APPEND ? (struct fuse_open_out){HANDLE_APPENDS, FOPEN_DIRECT_IO}
-                            : (struct fuse_open_out){0};
+        return (struct fuse_open_out){0};
+    uint64_t handle = ++writers << 1;
+    return flags & O_APPEND ? (struct fuse_open_out){handle | HANDLE_APPENDS, FOPEN_DIRECT_IO}
+                            : (struct fuse_open_out){handle};
 }
 
 /* After ESTALE the kernel looks the path up afresh, and tries once more. */
 static void give_opened(FuseRequest *request, const VolumeReply *reply)
 {
     VolumeFile *file = file_of(request);
-    if (failed(request, reply))
-        return;
-    if (reply->stat.links == 0 && !(file && file->held)) {
-        fuse_fail(request, ESTALE);
+    if (reply->error || (reply->stat.links == 0 && !file->held)) {
+        fuse_fail(request, reply->error ? (int)reply->error : ESTALE);
+        volume_file_close(file);
         return;
     }
-    file = volume_file_open(request->server, request->volume, request->header->nodeid);
     file->stat = reply->stat;
     file->stat_epoch = request->epoch;
     file->stat_ms = loop_now();
@@ -291,10 +298,14 @@ static void give_opened(FuseRequest *request, const VolumeReply *reply)
     struct fuse_open_out out = handle_for(ARGUMENTS(request, fuse_open_in)->flags);
     if (!REPLY(request, out))
         volume_file_close(file);
+    else if (out.fh)
+        volume_writer_add(file, out.fh);
 }
 
+/* It counts as open from now on, so that a removal that overtakes the reply holds it. */
 static void open_file(FuseRequest *request)
 {
+    volume_file_open(request->server, request->volume, request->header->nodeid);
     fuse_ask(request, (VolumeRequest){.op = VOLUME_STAT}, give_opened);
 }
 
@@ -305,10 +316,13 @@ static void give_created(FuseRequest *request, const VolumeReply *reply)
         struct fuse_entry_out entry;
         struct fuse_open_out handle;
     } out = {entry_of(request, &reply->stat), handle_for(flags)};
-    if (reply->error == EEXIST && !(flags & O_EXCL))
+    if (reply->error == EEXIST && !(flags & O_EXCL)) {
         fuse_fail(request, ESTALE);
-    else if (!failed(request, reply) && REPLY(request, out))
-        volume_file_open(request->server, request->volume, reply->stat.inode);
+    } else if (!failed(request, reply) && REPLY(request, out)) {
+        VolumeFile *file = volume_file_open(request->server, request->volume, reply->stat.inode);
+        if (out.handle.fh)
+            volume_writer_add(file, out.handle.fh);
+    }
 }
 
 static void create_file(FuseRequest *request)
@@ -329,35 +343,46 @@ static void write_file(FuseRequest *request)
     const struct fuse_write_in *in = ARGUMENTS(request, fuse_write_in);
     VolumeFile *file = file_of(request);
     struct fuse_write_out out = {in->size};
-    bool append = in->fh == HANDLE_APPENDS && in->flags & O_APPEND;
-    if (!file || file->error)
-        fuse_fail(request, file ? file->error : EBADF);
+    const VolumeWriter *writer = volume_writer_find(file, in->fh);
+    bool append = in->fh & HANDLE_APPENDS && in->flags & O_APPEND;
+    if (!writer || writer->error)
+        fuse_fail(request, writer ? writer->error : EBADF);
     else if (volume_file_write(file, in->offset, append, BYTES(in + 1, in->size)))
         REPLY(request, out);
     else
         fuse_postpone(request);
 }
 
-/* It stays until a writer has been told, whoever else syncs the file. */
 static int take_error(const FuseRequest *request, uint64_t handle)
 {
-    VolumeFile *file = file_of(request);
-    int error = file ? file->error : 0;
-    if (file && handle != HANDLE_ONLY_READS)
-        file->error = 0;
+    VolumeWriter *writer = volume_writer_find(file_of(request), handle);
+    int error = writer ? writer->error : 0;
+    if (writer)
+        writer->error = 0;
     return error;
 }
 
 /* The host makes each write durable before it answers. */
 static void flush_file(FuseRequest *request)
 {
-    uint64_t handle = ARGUMENTS(request, fuse_flush_in)->fh;
-    fuse_fail(request, handle == HANDLE_ONLY_READS ? 0 : take_error(request, handle));
+    fuse_fail(request, take_error(request, ARGUMENTS(request, fuse_flush_in)->fh));
+}
+
+/* A reader that syncs the file hears of an error too, but takes it from no writer. */
+static int peek_error(VolumeFile *file)
+{
+    if (!file)
+        return 0;
+    LIST_EACH (VolumeWriter, writer, &file->writers, link)
+        if (writer->error)
+            return writer->error;
+    return 0;
 }
 
 static void synchronise(FuseRequest *request)
 {
-    int error = take_error(request, ARGUMENTS(request, fuse_fsync_in)->fh);
+    uint64_t handle = ARGUMENTS(request, fuse_fsync_in)->fh;
+    int error = handle ? take_error(request, handle) : peek_error(file_of(request));
     if (error)
         fuse_fail(request, error);
     else
@@ -367,6 +392,9 @@ static void synchronise(FuseRequest *request)
 static void release_file(FuseRequest *request)
 {
     VolumeFile *file = file_of(request);
+    VolumeWriter *writer = volume_writer_find(file, ARGUMENTS(request, fuse_release_in)->fh);
+    if (writer)
+        volume_writer_free(writer);
     if (file)
         volume_file_close(file);
     succeed(request);

@@ -16,6 +16,7 @@ struct FuseRequest {
     const char *volume;
     const struct fuse_in_header *header; /* the arguments follow it, as the kernel's ABI has them */
     uint64_t epoch;                      /* volume_files_epoch() when the host was asked */
+    uint64_t turnover;                   /* volume_files_turnover() at that time */
     FuseSequel sequel;
     Link link;
 };
