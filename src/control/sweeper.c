@@ -12,39 +12,30 @@
 #define PERIOD_US (2 * G_TIME_SPAN_SECOND)
 #define MAX_PAUSE_US (5 * G_TIME_SPAN_MINUTE)
 
-/* One that fails is left out for longer and longer, and holds up no other. */
-static struct {
+static const struct Sweep {
     bool (*run)(GError **error);
-    int64_t pause_us, next_us;
 } sweeps[] = {
     {versions_sweep}, {volumes_sweep}, {blobs_sweep}, {builds_sweep},
     {uploads_sweep},  {custody_sweep}, {audit_sweep},
 };
 
-static void sweep(size_t i)
+/* One that fails pauses for longer and longer. */
+static void *sweep_for_ever(void *data)
 {
-    g_autoptr(GError) error = NULL;
-    if (sweeps[i].run(&error)) {
-        sweeps[i].pause_us = 0;
-        return;
-    }
-    log_warning("some expired data stays for now: %s", error->message);
-    sweeps[i].pause_us = CLAMP(2 * sweeps[i].pause_us, PERIOD_US, MAX_PAUSE_US);
-    sweeps[i].next_us = g_get_monotonic_time() + sweeps[i].pause_us;
-}
-
-static void *sweep_for_ever(void *unused)
-{
-    for (;;) {
-        g_usleep(PERIOD_US);
-        for (size_t i = 0; i < G_N_ELEMENTS(sweeps); i++)
-            if (sweeps[i].next_us <= g_get_monotonic_time())
-                sweep(i);
+    const struct Sweep *sweep = data;
+    for (gulong pause_us = PERIOD_US;;) {
+        g_autoptr(GError) error = NULL;
+        g_usleep(pause_us);
+        pause_us = sweep->run(&error) ? PERIOD_US : MIN(2 * pause_us, MAX_PAUSE_US);
+        if (error)
+            log_warning("some expired data stays for now: %s", error->message);
     }
     return NULL;
 }
 
+/* Each has a thread, so that one that waits for a node or for storage holds up no other. */
 void sweeper_start(void)
 {
-    g_thread_unref(g_thread_new("sweeper", sweep_for_ever, NULL));
+    for (size_t i = 0; i < G_N_ELEMENTS(sweeps); i++)
+        g_thread_unref(g_thread_new("sweeper", sweep_for_ever, (void *)&sweeps[i]));
 }
