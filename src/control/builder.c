@@ -40,15 +40,6 @@ static void name_layer(const char *tenant, Resources resources, const char *key,
     g_snprintf(name, NAME_SIZE, LAYER_PREFIX "%.48s", digest);
 }
 
-static Resources choose_resources(const BuilderWish *wish, Resources base)
-{
-    Resources own = wish->resources, usual = wish->from ? wish->from->resources : base;
-    return (Resources){own.cpus ? own.cpus : usual.cpus,
-                       own.memory_mib ? own.memory_mib : usual.memory_mib,
-                       MAX(own.disk_mib ? own.disk_mib : usual.disk_mib,
-                           wish->from ? usual.disk_mib : MIN_DISK_MIB)};
-}
-
 /* Leaves `*count` at how many of the first `*count` keys end with a layer that the node has. */
 static bool find_layer(const BuilderWish *wish, const Placement *placement, Sandbox *model,
                        unsigned *count, GError **error)
@@ -79,7 +70,7 @@ static Sandbox *create_builder(const BuilderWish *wish, unsigned *cached, GError
     Sandbox model = {
         .timeout_ms = LEASE_MS,
         .policy = {.on_timeout = ON_TIMEOUT_KILL, .expire_after_seconds = LEASE_SECONDS},
-        .resources = choose_resources(wish, placement.base.resources),
+        .resources = wish->resources,
         .builder = true,
         .user = "root",
         .directory = "", /* so that a step with no folder runs in its user's home */

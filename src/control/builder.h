@@ -12,7 +12,7 @@
 
 typedef struct {
     const char *tenant;
-    /* 0 is as `from`, or else as `base`. A disk never gets smaller than that of `from`. */
+    /* The disk is at least that of `from`, or else MIN_DISK_MIB. */
     Resources resources;
     /* Only its disk is used: its processes do not run. NULL is an empty file system. */
     const Version *from;

@@ -24,10 +24,8 @@ bool snapshots_take_of(Sandbox *sandbox, bool memory, SnapshotReason reason, Sna
 
 static bool check_name(const char *tenant, const char *name, GError **error)
 {
-    if (!g_regex_match_simple("^[A-Za-z0-9][A-Za-z0-9._-]{0,127}\\z", name, 0, 0))
-        return fail(
-            error, STATUS_INVALID,
-            "a snapshot's name has up to 128 letters, digits, dots, hyphens and underscores");
+    if (!templates_check_name("snapshot's name", name, error))
+        return false;
     return !(templates_find(tenant, name, &(Template){0}, NULL) ||
              templates_get(tenant, name, &(Template){0}, NULL)) ||
            fail(error, STATUS_CONFLICT, "a template has the name %s", name);

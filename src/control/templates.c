@@ -42,6 +42,12 @@ static bool read_word(const char *kind, const char *text, size_t length,
                          (int)MIN(length, 200), text, kind, TEMPLATE_NAME_SIZE - 1);
 }
 
+bool templates_check_name(const char *kind, const char *name, GError **error)
+{
+    char word[TEMPLATE_NAME_SIZE];
+    return read_word(kind, name, strlen(name), word, error);
+}
+
 bool templates_parse(const char *reference, char name[TEMPLATE_NAME_SIZE],
                      char tag[TEMPLATE_NAME_SIZE], GError **error)
 {

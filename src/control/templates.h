@@ -21,6 +21,8 @@ typedef struct {
     uint64_t build_count; /* of those that succeeded; with none it is not listed or found */
 } Template;
 
+/* For whatever else is named where a template may be. `kind` is for the error. */
+bool templates_check_name(const char *kind, const char *name, GError **error);
 /* Splits "name[:tag]" and checks both. Without a tag, `tag` is left empty. */
 bool templates_parse(const char *reference, char name[TEMPLATE_NAME_SIZE],
                      char tag[TEMPLATE_NAME_SIZE], GError **error);
