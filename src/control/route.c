@@ -71,8 +71,9 @@ static CachedRoute *build_route(const Sandbox *sandbox)
     cached->expires_ms = now_ms() + ROUTE_LIFETIME_MS;
     ingress->public_traffic = sandbox->public_traffic;
     g_strlcpy(ingress->host_mask, sandbox->host_mask, sizeof ingress->host_mask);
-    memcpy(ingress->https_ports, sandbox->https_ports.data,
-           MIN(sandbox->https_ports.size, sizeof ingress->https_ports));
+    if (sandbox->https_ports.size > 0)
+        memcpy(ingress->https_ports, sandbox->https_ports.data,
+               MIN(sandbox->https_ports.size, sizeof ingress->https_ports));
     return cached;
 }
 
