@@ -17,7 +17,7 @@ DEFINE_SCHEMA(egress_settings_schema, EgressSettings, FIELD(EgressSettings, allo
 DEFINE_SCHEMA(egress_target_schema, EgressTarget, FIELD(EgressTarget, host),
               FIELD(EgressTarget, port), FIELD(EgressTarget, method), FIELD(EgressTarget, path),
               FIELD(EgressTarget, address), FIELD(EgressTarget, by_address),
-              FIELD(EgressTarget, overrides));
+              FIELD(EgressTarget, overrides), FIELD(EgressTarget, body_pending));
 
 DEFINE_SCHEMA(leaf_identity_schema, LeafIdentity, FIELD(LeafIdentity, certificate),
               FIELD(LeafIdentity, key), FIELD(LeafIdentity, expires_ms));

@@ -51,6 +51,8 @@ typedef struct {
     bool by_address;
 
     TextList overrides; /* methods that its headers ask the server to take it for */
+    /* If so, and a field is to be replaced, the reply is one empty INJECT_FIELD: ask again. */
+    bool body_pending;
 } EgressTarget;
 
 /* For the target's host or address, from the interception authority. Both are DER. */

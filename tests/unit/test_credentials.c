@@ -169,6 +169,18 @@ static void test_rate_limit(void)
     }
 }
 
+static void test_login_is_one_use(void)
+{
+    g_autoptr(Sandbox) sandbox = new_sandbox("{}");
+    create(sandbox->tenant, "{'name': 'a', 'value': '1', 'services': ['a.test'], 'paths': ['/'], "
+                            "'inject': {'type': 'field', 'name': 'p'}, 'requestsPerMinute': 1}");
+    assert_injected(sandbox, (EgressTarget){"a.test", 443, "POST", "/", .body_pending = true},
+                    "=, ");
+    assert_injected(sandbox, (EgressTarget){"a.test", 443, "POST", "/"}, "p=1, masks 1");
+    assert_injected(sandbox, (EgressTarget){"a.test", 443, "POST", "/"},
+                    "credential a is over its rate limit");
+}
+
 static void test_sealed_for_one_tenant_and_label(void)
 {
     ensure_open();
@@ -269,6 +281,7 @@ int main(int argc, char **argv)
     g_test_add_func("/credentials/methods-and-paths", test_methods_and_paths);
     g_test_add_func("/credentials/headers-of-a-policy", test_headers_of_a_policy);
     g_test_add_func("/credentials/rate-limit", test_rate_limit);
+    g_test_add_func("/credentials/login-is-one-use", test_login_is_one_use);
     g_test_add_func("/credentials/sealed-for-one-tenant-and-label",
                     test_sealed_for_one_tenant_and_label);
     g_test_add_func("/credentials/flood-evicts-only-its-like", test_flood_evicts_only_its_like);

@@ -217,6 +217,28 @@ static void test_login(Fixture *fixture, const void *data)
     g_assert_cmpuint(server_requests, ==, 1);
 }
 
+static void test_late_login(Fixture *fixture, const void *data)
+{
+    static const HttpHeader type = {"content-type", "application/json"};
+    Bytes body = bytes_of_text("{\"pass\":\"?\"}");
+    HttpHead head = {"POST", "/", HOST, .headers = &type, 1, (int64_t)body.size};
+    for (int expired = 0; expired < 2; expired++) {
+        set_injection((Injection){INJECT_FIELD, "pass", "old", "?"});
+        world.credential_questions = 0;
+        RUN_UNTIL(http_client_ready(fixture->guest));
+        Call *call = call_of(http_client_request(fixture->guest, &head, NULL, NULL));
+        http_send_body(call->exchange, BYTES(body.data, 1));
+        RUN_UNTIL(world.credential_questions == 1 && world.questions == 0);
+
+        set_injection((Injection){INJECT_FIELD, "pass", "new", "?"});
+        world.credentials = expired ? STATUS_FORBIDDEN : STATUS_OK;
+        http_send_body(call->exchange, bytes_after(body, 1));
+        http_send_end(call->exchange);
+        expect(call, expired ? 403 : 200, expired ? "not now" : "{\"pass\":\"new\"}");
+    }
+    g_assert_cmpuint(server_requests, ==, 1);
+}
+
 static void test_refusals(Fixture *fixture, const void *data)
 {
     static const HttpHeader override = {"X-HTTP-Method-Override", "delete"};
@@ -359,6 +381,7 @@ int main(int argc, char **argv)
     } tests[] = {
         {"injection-and-masking", test_injection_and_masking},
         {"login", test_login},
+        {"late-login", test_late_login},
         {"refusals", test_refusals},
         {"bad-servers", test_bad_servers},
         {"lost-connections", test_lost_connections},

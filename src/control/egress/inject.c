@@ -23,6 +23,7 @@ typedef struct {
     GHashTable *taken;  /* the places that are set, and the IDs in `used` */
     GPtrArray *used;    /* of Credential, borrowed */
     GPtrArray *named;   /* of Credential: those that headers name */
+    bool has_field;
     Buffer *reply;
 } Request;
 
@@ -174,6 +175,7 @@ static bool add_credential(Request *request, const Credential *credential, GErro
     if (!credential_covers(credential, &request->target) || !take(request, injection.kind, place))
         return true;
 
+    request->has_field |= injection.kind == INJECT_FIELD;
     const char *value = use(request, credential, error);
     auto_secret char *rendered = value ? render(credential, value) : NULL;
     injection.value = rendered;
@@ -261,6 +263,12 @@ bool inject_answer(const Sandbox *sandbox, Bytes body, Buffer *reply, GError **e
     g_autoptr(GPtrArray) served = credential_store_served(sandbox, error);
     if (!served || !add_headers(&request, error) || !add_served(&request, served, error))
         return false;
+    /* The guest could hold the body back until the values are revoked. */
+    if (request.has_field && request.target.body_pending) {
+        secret_buffer_clear(reply);
+        message_list_add(&injection_schema, &(Injection){INJECT_FIELD}, reply);
+        return true;
+    }
     add_masks(&request);
     if (buffer_size(reply) > MIB)
         return fail(error, STATUS_FORBIDDEN, "the credentials for this host are over 1 MiB in all");

@@ -1,7 +1,7 @@
 /*
  * A request is judged, and then waits for up to three things in turn: a verified connection, its
- * credentials, and its body if a field is to be replaced. So the use of a credential is counted
- * only when there is somewhere to send it.
+ * body if the control plane says that a field is to be replaced, and its credentials. So a
+ * credential is fetched, and its use counted, only when it can be sent at once.
  */
 #include "gateway/intercept/request.h"
 
@@ -30,7 +30,7 @@ typedef struct {
     Question *question;
     Buffer injections, body;
     Screen *screen;
-    bool asked, gathered, sent;
+    bool has_credentials, gathered, sent;
 } Request;
 
 static unsigned request_count;
@@ -240,14 +240,10 @@ static void send_request(Request *request)
 static void on_body(HttpExchange *exchange, Bytes body, const GError *body_error, void *data)
 {
     Request *request = data;
-    g_autoptr(GError) error = NULL;
     request->gathered = true;
     buffer_append(&request->body, body);
     if (body_error)
         refuse_for(request, body_error, 400);
-    else if (!inject_body(buffer_bytes(&request->injections), request->head, &request->body,
-                          &error))
-        refuse_for(request, error, error_status(error) == STATUS_UNSUPPORTED ? 415 : 400);
     else
         advance(request);
 }
@@ -260,15 +256,27 @@ static bool is_injection_list(Bytes list)
     return list.size == 0;
 }
 
+static bool is_body_pending(const Request *request)
+{
+    return !request->gathered && request->head->length != 0;
+}
+
 static void on_credentials(Bytes reply, const GError *error, void *data)
 {
     Request *request = data;
+    g_autoptr(GError) fault = NULL;
     request->question = NULL;
     if (error) {
         refuse_for(request, error, 503);
     } else if (!is_injection_list(reply)) {
         refuse(request, 503, "this sandbox's gateway is too old for its credentials");
+    } else if (inject_wants_body(reply) && is_body_pending(request)) {
+        http_gather_body(request->relay.client, INJECT_MAX_BODY_SIZE, on_body, request);
+    } else if (inject_wants_body(reply) && request->gathered &&
+               !inject_body(reply, request->head, &request->body, &fault)) {
+        refuse_for(request, fault, error_status(fault) == STATUS_UNSUPPORTED ? 415 : 400);
     } else {
+        request->has_credentials = true;
         buffer_append(&request->injections, reply);
         request->screen = screen_new(reply);
         advance(request);
@@ -291,9 +299,12 @@ static void ask_for_credentials(Request *request)
     }
     g_autofree char *path = g_strndup(head->target, strcspn(head->target, "?"));
     auto_buffer Buffer overrides = {0}, body = {0};
-    EgressTarget target = {request->origin->name, request->origin->destination.port, head->method,
-                           path, .overrides = method_overrides(head, &overrides)};
-    request->asked = true;
+    EgressTarget target = {request->origin->name,
+                           request->origin->destination.port,
+                           head->method,
+                           path,
+                           .overrides = method_overrides(head, &overrides),
+                           .body_pending = is_body_pending(request)};
     request->question =
         uplink_ask(UPLINK_CREDENTIALS, message_encode(&egress_target_schema, &target, &body),
                    on_credentials, request);
@@ -321,11 +332,8 @@ static void advance(Request *request)
     if (!lease->client) {
         request->attempts++;
         upstream_lease(origin->upstream, lease);
-    } else if (!request->asked && takes_credentials(origin)) {
+    } else if (!request->has_credentials && takes_credentials(origin)) {
         ask_for_credentials(request);
-    } else if (!request->gathered && request->head->length != 0 &&
-               inject_wants_body(buffer_bytes(&request->injections))) {
-        http_gather_body(request->relay.client, INJECT_MAX_BODY_SIZE, on_body, request);
     } else {
         send_request(request);
     }
