@@ -3,13 +3,19 @@
 struct Workers {
     GThreadPool *pool;
     GMutex mutex;
-    GHashTable *turns; /* for each name with a job in the pool, a queue of those after it */
+    GHashTable *turns; /* of Turns, for each name with a job in the pool */
 };
+
+typedef struct {
+    char *name;
+    unsigned in_pool;
+    GQueue waiting;
+} Turns;
 
 typedef struct {
     Callback work, done;
     void *data;
-    char *name; /* the key in `turns`, or NULL */
+    Turns *turns; /* or NULL */
 } Job;
 
 struct NameLock {
@@ -21,14 +27,14 @@ struct NameLock {
 static GMutex name_locks_mutex;
 static GHashTable *name_locks;
 
-static void pass_turn(Workers *workers, const char *name)
+static void pass_turn(Workers *workers, Turns *turns)
 {
     LOCK_MUTEX(&workers->mutex);
-    Job *next = g_queue_pop_head(g_hash_table_lookup(workers->turns, name));
+    Job *next = g_queue_pop_head(&turns->waiting);
     if (next)
         g_thread_pool_push(workers->pool, next, NULL);
-    else
-        g_hash_table_remove(workers->turns, name);
+    else if (--turns->in_pool == 0)
+        g_hash_table_remove(workers->turns, turns->name);
 }
 
 static void run_job(void *item, void *workers)
@@ -37,15 +43,14 @@ static void run_job(void *item, void *workers)
     job->work(job->data);
     if (job->done)
         loop_post(job->done, job->data);
-    if (job->name)
-        pass_turn(workers, job->name);
+    if (job->turns)
+        pass_turn(workers, job->turns);
 }
 
 Workers *workers_new(int threads)
 {
     Workers *workers = g_new0(Workers, 1);
-    workers->turns =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_queue_free);
+    workers->turns = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     /* Exclusive threads exist from the start, so no request pays for making one. */
     workers->pool = g_thread_pool_new(run_job, workers, threads, TRUE, NULL);
     return workers;
@@ -57,21 +62,32 @@ void workers_run(Workers *workers, Callback work, Callback done, void *data)
     g_thread_pool_push(workers->pool, g_memdup2(&job, sizeof job), NULL);
 }
 
-bool workers_run_in_turn(Workers *workers, const char *name, unsigned limit, Callback work,
-                         Callback done, void *data)
+bool workers_run_abreast(Workers *workers, const char *name, unsigned width, unsigned limit,
+                         Callback work, Callback done, void *data)
 {
     LOCK_MUTEX(&workers->mutex);
-    void *key, *waiting;
-    if (!g_hash_table_lookup_extended(workers->turns, name, &key, &waiting)) {
-        Job job = {work, done, data, g_strdup(name)};
-        g_hash_table_insert(workers->turns, job.name, g_queue_new());
+    Turns *turns = g_hash_table_lookup(workers->turns, name);
+    if (!turns) {
+        turns = g_new(Turns, 1);
+        *turns = (Turns){g_strdup(name)};
+        g_hash_table_insert(workers->turns, turns->name, turns);
+    }
+    Job job = {work, done, data, turns};
+    if (turns->in_pool < width) {
+        turns->in_pool++;
         g_thread_pool_push(workers->pool, g_memdup2(&job, sizeof job), NULL);
         return true;
     }
-    if (g_queue_get_length(waiting) >= limit)
+    if (turns->waiting.length >= limit)
         return false;
-    g_queue_push_tail(waiting, g_memdup2(&(Job){work, done, data, key}, sizeof(Job)));
+    g_queue_push_tail(&turns->waiting, g_memdup2(&job, sizeof job));
     return true;
+}
+
+bool workers_run_in_turn(Workers *workers, const char *name, unsigned limit, Callback work,
+                         Callback done, void *data)
+{
+    return workers_run_abreast(workers, name, 1, limit, work, done, data);
 }
 
 unsigned workers_backlog(Workers *workers)

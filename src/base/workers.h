@@ -14,6 +14,9 @@ void workers_run(Workers *workers, Callback work, Callback done, void *data);
  */
 bool workers_run_in_turn(Workers *workers, const char *name, unsigned limit, Callback work,
                          Callback done, void *data);
+/* The same, but `width` at a time have a thread: so that one name cannot take them all. */
+bool workers_run_abreast(Workers *workers, const char *name, unsigned width, unsigned limit,
+                         Callback work, Callback done, void *data);
 /* How many jobs wait for a thread. */
 unsigned workers_backlog(Workers *workers);
 

@@ -13,17 +13,28 @@
 #include "wire/tunnel.h"
 
 #define THREADS 16
+#define MAX_WAITING_OF_SANDBOX 4096
+
+/* What an op waits on. Each has its own threads, so that a slow one delays no other. */
+typedef enum {
+    WAITS_ON_DATABASE,
+    WAITS_ON_CUSTODY,
+    WAITS_ON_BLOBS,
+} Wait;
+
+static const unsigned threads_of_sandbox[] = {
+    [WAITS_ON_DATABASE] = 4, [WAITS_ON_CUSTODY] = 4, [WAITS_ON_BLOBS] = 8};
 
 static const struct {
     UplinkHandler *handle;
-    bool even_ended; /* also for an execution that is over */
-    bool waits_on_blobs;
+    Wait wait;
+    bool even_ended;   /* also for an execution that is over */
     bool needs_caller; /* one who has gone has no use for the answer, or will ask again */
 } ops[UINT8_MAX + 1] = {
     [UPLINK_AUDIT] = {audit_receive, .even_ended = true},
     [UPLINK_CERTIFICATE] = {leaves_issue, .needs_caller = true},
-    [UPLINK_CREDENTIALS] = {inject_answer, .needs_caller = true},
-    [UPLINK_VOLUME] = {volume_serve_guest, .waits_on_blobs = true, .needs_caller = true},
+    [UPLINK_CREDENTIALS] = {inject_answer, WAITS_ON_CUSTODY, .needs_caller = true},
+    [UPLINK_VOLUME] = {volume_serve_guest, WAITS_ON_BLOBS, .needs_caller = true},
     [UPLINK_POLICY] = {network_send, .needs_caller = true},
 };
 
@@ -37,6 +48,7 @@ typedef struct {
     const char *node;
     uint8_t op;
     _Atomic(GBytes *) payload; /* until a worker takes it, or it is dropped */
+    UplinkRequest request;     /* borrows from `payload` */
     Buffer reply;
     GError *error;
 } Task;
@@ -52,27 +64,23 @@ static bool is_current(const Sandbox *sandbox, const Execution *execution)
             (state_is_step(sandbox->state) && execution_equal(execution, &next)));
 }
 
-static bool answer(Task *task, Bytes payload, GError **error)
+static bool answer(Task *task, GError **error)
 {
-    UplinkRequest request;
-    if (!ops[task->op].handle || !message_decode(&uplink_request_schema, payload, &request))
-        return fail(error, STATUS_UNSUPPORTED, "the control plane cannot read request %u",
-                    task->op);
-    g_autoptr(Sandbox) sandbox = store_get(request.execution.sandbox, error);
+    const UplinkRequest *request = &task->request;
+    g_autoptr(Sandbox) sandbox = store_get(request->execution.sandbox, error);
     if (!sandbox)
         return false;
-    if (!g_str_equal(request.execution.node, task->node) ||
-        !(ops[task->op].even_ended || is_current(sandbox, &request.execution)))
+    if (!g_str_equal(request->execution.node, task->node) ||
+        !(ops[task->op].even_ended || is_current(sandbox, &request->execution)))
         return fail(error, STATUS_DENY, "this execution of the sandbox has been replaced");
-    return ops[task->op].handle(sandbox, request.body, &task->reply, error);
+    return ops[task->op].handle(sandbox, request->body, &task->reply, error);
 }
 
 static void run_task(void *data)
 {
     Task *task = data;
     g_autoptr(GBytes) payload = atomic_exchange(&task->payload, NULL);
-    if (payload && answer(task, bytes_of_gbytes(payload), &task->error) &&
-        buffer_size(&task->reply) > CHANNEL_MAX_PAYLOAD)
+    if (payload && answer(task, &task->error) && buffer_size(&task->reply) > CHANNEL_MAX_PAYLOAD)
         fail(&task->error, STATUS_TOO_LARGE, "the answer is too large");
 }
 
@@ -96,20 +104,41 @@ static void on_caller_gone(Status status, Bytes payload, void *data)
         g_bytes_unref(atomic_exchange(&task->payload, NULL));
 }
 
+static Workers *workers_for(Wait wait)
+{
+    static Workers *own[WAITS_ON_BLOBS];
+    if (wait == WAITS_ON_BLOBS)
+        return control.blobs;
+    if (!own[wait])
+        own[wait] = workers_new(THREADS);
+    return own[wait];
+}
+
+static bool start_task(Task *task, GError **error)
+{
+    if (!ops[task->op].handle ||
+        !message_decode(&uplink_request_schema, bytes_of_gbytes(task->payload), &task->request))
+        return fail(error, STATUS_UNSUPPORTED, "the control plane cannot read request %u",
+                    task->op);
+    Wait wait = ops[task->op].wait;
+    return workers_run_abreast(workers_for(wait), task->request.execution.sandbox,
+                               threads_of_sandbox[wait], MAX_WAITING_OF_SANDBOX, run_task,
+                               finish_task, task) ||
+           fail(error, STATUS_EXHAUSTED, "the sandbox has too many requests under way");
+}
+
 static void on_request(Stream *stream, const StreamRequest *request, void *data)
 {
     static const StreamHandler handler = {.closed = on_caller_gone};
-    static Workers *workers;
-    if (!workers)
-        workers = workers_new(THREADS);
-
     Uplink *uplink = data;
     Task *task = g_new(Task, 1);
     *task = (Task){stream, uplink->node, request->op,
                    g_bytes_new(request->payload.data, request->payload.size)};
     stream_set_handler(stream, &handler, task);
-    workers_run(ops[task->op].waits_on_blobs ? control.blobs : workers, run_task, finish_task,
-                task);
+    if (!start_task(task, &task->error)) {
+        g_bytes_unref(task->payload);
+        finish_task(task);
+    }
 }
 
 static void on_lost(const GError *error, void *data)

@@ -5,9 +5,6 @@
 #include "wire/node.h"
 #include "wire/tunnel.h"
 
-/* So that one guest cannot take all that the control plane's tunnel carries. */
-#define MAX_REQUESTS_OF_GATEWAY 128
-
 typedef struct {
     Link *link;
     Execution execution;
@@ -65,7 +62,7 @@ static void on_gateway_request(Stream *stream, const StreamRequest *request, voi
                                    &(UplinkRequest){gateway->execution, request->payload}, &buffer);
     if (request->op >= UPLINK_FIRST_OF_NODE || vouched.size > CHANNEL_MAX_PAYLOAD)
         stream_fail(stream, STATUS_DENY, "a gateway may not ask that");
-    else if (channel_stream_count(link_channel(gateway->link)) > MAX_REQUESTS_OF_GATEWAY)
+    else if (channel_stream_count(link_channel(gateway->link)) > UPLINK_MAX_OF_GATEWAY)
         stream_fail(stream, STATUS_DISCONNECTED, "the sandbox has too many requests under way");
     else if (!chosen)
         stream_fail(stream, STATUS_DISCONNECTED, "no control plane is connected");

@@ -10,6 +10,8 @@
 /* How long a request waits for a node or a control plane that is restarting. */
 #define UPLINK_WAIT_MS 15000
 #define UPLINK_TIMEOUT_MS 60000
+/* So that one guest cannot take all that the control plane's tunnel carries. */
+#define UPLINK_MAX_OF_GATEWAY 128
 
 typedef enum {
     /* A gateway's; see egress.h. */

@@ -79,6 +79,15 @@ test('an intercepted host', async (t) => {
     assert.equal(await events, `data: first\n\ndata: ${stars}\n`)
   })
 
+  await t.test('gets it in each of more requests at once than the uplink carries', async () => {
+    const before = seen.length
+    await sh(sandbox, `curl -sSf --http2 -Z --parallel-max 200 '${url}/many/[1-200]' >/dev/null`)
+    assert.deepEqual(
+      seen.slice(before).map(({ key }) => key),
+      Array(200).fill(value),
+    )
+  })
+
   await t.test('is the only one to see it', async () => {
     await curl(sandbox, `-L ${url}/away`)
     assert.equal(other.seen.at(-1).url, `/?${stars}`)
