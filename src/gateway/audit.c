@@ -5,6 +5,9 @@
 
 #define BATCH_MS 250
 #define MAX_WAITING 1024
+/* For entries that allow, and again for those that deny. All sandboxes share one database. */
+#define BUDGET 5000
+#define REFILL_PER_SECOND 100
 #define MAX_TEXT_SIZE 512
 #define RULE_OVERFLOW "too many entries to list"
 
@@ -71,6 +74,18 @@ static void send_batch(void *unused)
     batch = uplink_ask(UPLINK_AUDIT, buffer_bytes(&list), on_answered, NULL);
 }
 
+/* Each budget is kept as the time at which it is whole again. */
+static bool spend(bool allowed)
+{
+    static gint64 whole_at[2];
+    const gint64 cost = G_USEC_PER_SEC / REFILL_PER_SECOND, now = g_get_monotonic_time();
+    gint64 then = MAX(whole_at[allowed], now) + cost;
+    if (then > now + BUDGET * cost)
+        return false;
+    whole_at[allowed] = then;
+    return true;
+}
+
 static bool add(const AuditEntry *entry, bool even_if_full)
 {
     auto_buffer Buffer buffer = {0};
@@ -81,7 +96,7 @@ static bool add(const AuditEntry *entry, bool even_if_full)
         fold->repeats++;
         return true;
     }
-    if (waiting.length >= MAX_WAITING && !even_if_full)
+    if (!even_if_full && (waiting.length >= MAX_WAITING || !spend(entry->allowed)))
         return false;
 
     fold = g_new(Fold, 1);

@@ -29,4 +29,4 @@ gateway = declare_dependency(
   dependencies: gateway_libraries)
 programs += {'space-gateway': {'sources': files('main.c'), 'dependencies': gateway}}
 
-unit_tests += {'capability': [gateway], 'gateway_parsers': [gateway]}
+unit_tests += {'capability': [gateway], 'gateway_audit': [gateway], 'gateway_parsers': [gateway]}
