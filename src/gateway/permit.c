@@ -17,30 +17,31 @@ Destination permit_destination(struct sockaddr_in address)
     return (Destination){"", ip_of_v4(address.sin_addr), ntohs(address.sin_port)};
 }
 
+static bool is_cleartext(const Permit *permit)
+{
+    return permit->protocol == EGRESS_HTTP && !permit->tls;
+}
+
 static Verdict judge(const Permit *permit)
 {
     const Destination *destination = &permit->destination;
     Verdict verdict = policy_judge(destination, permit->protocol);
     verdict.inspect |=
         permit->tls && egress_intercepts(policy_current(), destination->host, destination->port);
+    /* In the clear, each request on a connection can name another host. */
+    verdict.inspect |= is_cleartext(permit) && egress_has_names(policy_current());
     return verdict.allow && verdict.by_name && !permit->vouched ? (Verdict){.rule = RULE_UNPROVEN}
                                                                 : verdict;
 }
 
 Verdict permit_issue(Permit *permit)
 {
-    const EgressPolicy *policy = policy_current();
     permit->vouched = names_vouch(&permit->destination);
-    permit->proxy = g_str_hash(policy->proxy);
+    permit->proxy = g_str_hash(policy_current()->proxy);
     Verdict verdict = judge(permit);
-
-    /* In the clear, each request on a connection can name another host. */
-    bool cleartext = permit->protocol == EGRESS_HTTP && !permit->tls;
-    bool host_matters = verdict.by_name || (g_str_equal(verdict.rule, EGRESS_DEFAULT_RULE) &&
-                                            egress_has_names(policy));
-    permit->destination.forwarded = cleartext && policy_uses_http_proxy(&permit->destination);
-    permit->inspected =
-        verdict.inspect || permit->destination.forwarded || (cleartext && host_matters);
+    permit->destination.forwarded =
+        is_cleartext(permit) && policy_uses_http_proxy(&permit->destination);
+    permit->inspected = verdict.inspect || permit->destination.forwarded;
     return verdict;
 }
 

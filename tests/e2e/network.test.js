@@ -188,7 +188,7 @@ for server, name, kind in (own, '${secret}', 1), ('${NAME_SERVER}', '${secret}',
     assert.deepEqual([seenByB, seenByClosed], [[], []])
   })
 
-  await t.test('the Host cannot change on a kept connection', async () => {
+  async function changeHost() {
     const lines = await python(
       sandbox,
       `
@@ -199,7 +199,8 @@ for host in '${a.name}', '${b.name}':
     )
     assert.deepEqual(lines, ['2', '4'])
     assert(!seenByA.includes(`${b.name}/kept`))
-  })
+  }
+  await t.test('the Host cannot change on a kept connection', changeHost)
 
   await t.test('a ClientHello that is split, or late, gets the same decision', async () => {
     await a.https(() => {}, 8443)
@@ -233,6 +234,11 @@ attempt(lambda: exchange('${a.name}', 80, b'\\0 GET / HTTP/1.1'))`,
       'ConnectionRefusedError',
       'ConnectionResetError',
     ])
+  })
+
+  await t.test('the Host cannot change either where a rule allows all other names', async () => {
+    await setPolicy(sandbox, { rules: [{ action: 'deny', hosts: [b.name] }, { action: 'allow' }] })
+    await changeHost()
   })
 
   await t.test('connections and bandwidth are limited', async () => {
