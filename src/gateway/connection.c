@@ -130,12 +130,13 @@ static void on_server_ended(const GError *error, void *data)
     upstream->handler->ended(error, upstream->data);
 }
 
-static void on_dialed(Transport *upstream, const GError *error, void *data)
+static void on_dialed(Transport *upstream, Ip address, const GError *error, void *data)
 {
     static const TransportHandler handler = {on_server_spoke, .ended = on_server_ended};
     Connection *self = data;
     self->dial = NULL;
     self->upstream = upstream;
+    self->permit.destination.address = self->early.address = address;
     /* A reset alone would not tell a proxy's refusal from a closed port. */
     if (error_status(error) == STATUS_FORBIDDEN ||
         (error && policy_uses_proxy(&self->permit.destination)))

@@ -58,8 +58,9 @@ static void finish(Dial *dial, Transport *upstream, const GError *error)
 {
     Dialed dialed = dial->dialed;
     void *data = dial->data;
+    Ip address = dial->destination.address;
     dial_cancel(dial);
-    dialed(upstream, error, data);
+    dialed(upstream, address, error, data);
 }
 
 static void give_up(Dial *dial, Status status, const char *reason)
@@ -145,6 +146,8 @@ static void on_connected(int events, void *data)
         connect_next(dial, number);
         return;
     }
+    if (dial->handshakes_left == 0)
+        dial->destination.address = dial->addresses.items[dial->tried - 1];
     dial->tried = dial->addresses.count;
     if (dial->handshakes_left > 0) {
         watch_free(dial->watch);

@@ -7,9 +7,10 @@
 typedef struct Dial Dial;
 /*
  * Runs once, from the loop, after which the dial is gone. Takes `upstream`, which is NULL with an
- * error. That is STATUS_FORBIDDEN for a denial.
+ * error. That is STATUS_FORBIDDEN for a denial. `address` is the one that later policies must
+ * judge.
  */
-typedef void (*Dialed)(Transport *upstream, const GError *error, void *data);
+typedef void (*Dialed)(Transport *upstream, Ip address, const GError *error, void *data);
 
 /*
  * Copies `destination`. If its address does not answer, the name's other addresses are tried.

@@ -120,6 +120,25 @@ attempt(lambda: datagram('${a.name}', 8, b'x'))`,
     assert.match(entry.rule, /private address/)
   })
 
+  await t.test('a connection is judged by the address that it fell back on', async () => {
+    const second = new TestHost('second')
+    const { name, address } = second
+    setName(name, a.address, address)
+    const downloads = await endlessDownloads(second, 4444)
+    const inspecting = { action: 'allow', hosts: [name], paths: ['*'] }
+    for (const rules of [[{ action: 'allow' }], [inspecting]]) {
+      await setPolicy(sandbox, { rules })
+      const download = await background(
+        sandbox,
+        `getent hosts ${name} >&2; curl -skN --resolve ${name}:4444:${a.address} https://${name}:4444/`,
+      )
+      await until('the download', () => download.stdout.includes('more'))
+      await setPolicy(sandbox, { rules: [{ action: 'deny', hosts: [address] }, ...rules] })
+      await until('its end', () => downloads.size === 0)
+      await assert.rejects(download.wait(), (error) => error.exitCode > 0)
+    }
+  })
+
   await t.test('a gateway that dies is replaced, and its connections are reset', async () => {
     await setPolicy(sandbox, only(a.name))
     const held = await background(

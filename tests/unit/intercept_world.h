@@ -107,7 +107,7 @@ static void finish_dial(void *data)
     } else {
         fail(&error, STATUS_UNAVAILABLE, "connection refused");
     }
-    dial->dialed(near, error, dial->data);
+    dial->dialed(near, (Ip){0}, error, dial->data);
 }
 
 Dial *dial_start(const Destination *destination, EgressProtocol protocol, Dialed dialed, void *data)

@@ -99,15 +99,17 @@ static TextList method_overrides(const HttpHead *head, Buffer *list)
 
 static Verdict judge(const Request *request)
 {
-    const Destination *destination = &request->origin->destination;
+    Destination destination = request->origin->destination;
+    if (request->lease.client)
+        destination.address = request->lease.address;
     const HttpHead *head = request->head;
     Verdict verdict =
-        egress_judge_request(policy_current(), destination, head->method, head->target);
+        egress_judge_request(policy_current(), &destination, head->method, head->target);
     auto_buffer Buffer list = {0};
     TextList overrides = method_overrides(head, &list);
     TEXT_LIST_FOREACH (method, overrides)
         if (verdict.allow)
-            verdict = egress_judge_request(policy_current(), destination, method, head->target);
+            verdict = egress_judge_request(policy_current(), &destination, method, head->target);
     return verdict;
 }
 

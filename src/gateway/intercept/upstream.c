@@ -15,6 +15,7 @@ struct UpstreamLine {
     GList link;
     Upstream *upstream;
     Dial *dial;
+    Ip address;
     Transport *handshaking;
     HttpClient *client;
     unsigned leases;
@@ -69,7 +70,7 @@ static void on_secured(void *data)
     line_open(line, transport, tls_chose_http2(transport));
 }
 
-static void on_dialed(Transport *transport, const GError *dial_error, void *data)
+static void on_dialed(Transport *transport, Ip address, const GError *dial_error, void *data)
 {
     static const TransportHandler handler = {.ended = line_fail, .secured = on_secured};
     UpstreamLine *line = data;
@@ -78,6 +79,7 @@ static void on_dialed(Transport *transport, const GError *dial_error, void *data
     SSL_CTX *context = NULL;
 
     line->dial = NULL;
+    line->address = address;
     if (!transport) {
         line_fail(dial_error, line);
     } else if (!upstream->tls) {
@@ -130,6 +132,7 @@ static void grant_first(Upstream *upstream, UpstreamLine *line, const GError *er
     if (line) {
         lease->line = line;
         lease->client = line->client;
+        lease->address = line->address;
         lease->reused = line->used;
         line->used = true;
         line->leases++;

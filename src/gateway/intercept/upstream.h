@@ -23,6 +23,7 @@ typedef struct {
     void *data;
 
     HttpClient *client; /* once granted: open and verified */
+    Ip address;         /* of the server, which may be another of its name's */
     bool reused;
 
     UpstreamLine *line;
