@@ -17,6 +17,7 @@
 #include "turns.h"
 
 #define HOST "api.test"
+#define PROXY_LOGIN "bWU6c2VjcmV0"
 
 static struct {
     EgressPolicy policy;
@@ -32,6 +33,7 @@ static struct {
 
     HttpServer *server; /* NULL if it is down */
     SSL_CTX *server_tls;
+    Transport *proxy; /* the next dial takes it, in the server's place */
     unsigned dials;
 } world;
 
@@ -64,7 +66,7 @@ const EgressPolicy *policy_current(void)
 
 char *policy_proxy_authorization(void)
 {
-    return NULL;
+    return g_strdup("Basic " PROXY_LOGIN);
 }
 
 void policy_watch(PolicyWatcher *watcher)
@@ -100,7 +102,9 @@ static void finish_dial(void *data)
     g_autofree Dial *dial = data;
     g_autoptr(GError) error = NULL;
     Transport *near = NULL, *far;
-    if (world.server) {
+    if (world.proxy) {
+        near = g_steal_pointer(&world.proxy);
+    } else if (world.server) {
         near = connect_pair(&far);
         http_server_adopt(world.server,
                           world.server_tls ? tls_transport_accept(far, world.server_tls) : far);

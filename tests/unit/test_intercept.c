@@ -372,6 +372,25 @@ static void test_cleartext(Fixture *fixture, const void *data)
     g_assert_cmpuint(world.credential_questions, ==, 0);
 }
 
+static void quote_request(Bytes request, void *proxy)
+{
+    transport_write(proxy, bytes_of_text("HTTP/1.1 503 No\r\n\r\n"));
+    transport_write(proxy, request);
+    transport_close(proxy);
+}
+
+static void test_proxy_login_is_masked(Fixture *fixture, const void *data)
+{
+    static const TransportHandler handler = {.received = quote_request};
+    Transport *inner, *proxy = connect_pair(&world.proxy);
+    transport_start(proxy, &handler, proxy);
+    Fixture plain = {http_client_new(connect_pair(&inner))};
+    intercept_serve(inner, &(Destination){HOST, .port = 80, .forwarded = true},
+                    INTERCEPT_CLEARTEXT);
+    expect(get(&plain, "/"), 503, "Basic ************\r\n");
+    http_client_free(plain.guest);
+}
+
 int main(int argc, char **argv)
 {
     static const Versions versions[] = {{"1-to-1"}, {"2-to-1", true}, {"2-to-2", true, true}};
@@ -399,5 +418,7 @@ int main(int argc, char **argv)
         }
     }
     g_test_add("/cleartext", Fixture, versions, set_up, test_cleartext, tear_down);
+    g_test_add("/proxy-login-is-masked", Fixture, versions, set_up, test_proxy_login_is_masked,
+               tear_down);
     return g_test_run();
 }

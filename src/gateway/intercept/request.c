@@ -204,13 +204,26 @@ static void on_unanswered(HttpRelay *relay, const GError *error)
     end_with(request, 502, message);
 }
 
-static void address_to_proxy(const Origin *origin, HttpDraft *draft)
+/* A proxy's error page may quote the request. */
+static void mask_login(Request *request, const char *login)
 {
+    auto_secret_buffer Buffer secrets = {0}, list = {0};
+    text_list_add(&secrets, strchr(login, ' ') + 1);
+    Injection mask = {INJECT_NOTHING, .secrets = text_list_of(&secrets)};
+    g_clear_pointer(&request->screen, screen_free);
+    request->screen = screen_new(message_list_add(&injection_schema, &mask, &list));
+}
+
+static void address_to_proxy(Request *request, HttpDraft *draft)
+{
+    const Origin *origin = request->origin;
     g_autofree char *authority = host_join_port(origin->name, origin->destination.port);
     draft->head.origin = http_draft_keep(draft, g_strconcat("http://", authority, NULL));
     char *login = policy_proxy_authorization();
-    if (login)
+    if (login) {
         http_draft_set(draft, "proxy-authorization", http_draft_keep(draft, login));
+        mask_login(request, login);
+    }
 }
 
 static void send_request(Request *request)
@@ -219,7 +232,7 @@ static void send_request(Request *request)
     if (!*draft.head.host)
         draft.head.host = request->origin->name;
     if (request->origin->destination.forwarded)
-        address_to_proxy(request->origin, &draft);
+        address_to_proxy(request, &draft);
     inject_head(buffer_bytes(&request->injections), &draft);
     if (request->screen)
         screen_request(request->screen, &draft);
