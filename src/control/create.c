@@ -29,6 +29,16 @@ static bool pin_version(const Sandbox *sandbox, GError **error)
                 "cannot use template %s: %s", sandbox->alias, fault->message);
 }
 
+/* In one write, so that no crash leaves a fork without its credentials. */
+static bool record(const Sandbox *sandbox, GError **error)
+{
+    g_auto(Transaction) transaction = {0};
+    store_insert(&transaction, sandbox);
+    if (sandbox->parent)
+        credential_store_inherit(&transaction, sandbox->parent, sandbox->execution.sandbox);
+    return transaction_commit(&transaction, false, error);
+}
+
 Sandbox *create_from(const Sandbox *model, GError **error)
 {
     g_autoptr(Sandbox) sandbox = g_memdup2(model, sizeof *model);
@@ -45,14 +55,9 @@ Sandbox *create_from(const Sandbox *model, GError **error)
     sandbox->due_ms = steps_due_time(sandbox);
 
     LOCK_NAME(sandbox->execution.sandbox);
-    if (!network_note_initial(sandbox, error) || !store_insert(sandbox, error) ||
+    if (!network_note_initial(sandbox, error) || !record(sandbox, error) ||
         !pin_version(sandbox, error))
         return NULL;
-    if (model->parent &&
-        !credential_store_inherit(model->parent, sandbox->execution.sandbox, error)) {
-        store_erase(sandbox->execution.sandbox, NULL);
-        return NULL;
-    }
     if (steps_converge(sandbox, error))
         return g_steal_pointer(&sandbox);
 

@@ -96,12 +96,11 @@ void sandbox_free(Sandbox *sandbox)
     g_free(sandbox);
 }
 
-bool store_insert(const Sandbox *sandbox, GError **error)
+void store_insert(Transaction *transaction, const Sandbox *sandbox)
 {
     DbValue values[G_N_ELEMENTS(sandbox_columns)];
     table_values(&sandboxes, sandbox, values);
-    return db_write(&(DbStatement){sandboxes.insert, values, G_N_ELEMENTS(values)}, 1, false,
-                    error);
+    transaction_add(transaction, (DbStatement){sandboxes.insert, values, G_N_ELEMENTS(values)});
 }
 
 bool store_update(Sandbox *sandbox, const char *type, const char *message, GError **error)

@@ -4,6 +4,7 @@
 #include "base/workers.h"
 #include "control/policy.h"
 #include "control/state.h"
+#include "control/transaction.h"
 
 #define TEMPLATE_NAME_SIZE 129 /* of a tag too */
 
@@ -74,7 +75,7 @@ typedef struct {
     const char *type, *message;
 } Event;
 
-bool store_insert(const Sandbox *sandbox, GError **error);
+void store_insert(Transaction *transaction, const Sandbox *sandbox);
 /*
  * Stores the next revision, and with it an event of `type`, unless NULL. STATUS_CONFLICT if another
  * was stored since this one was read.

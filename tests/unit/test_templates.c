@@ -31,7 +31,9 @@ static void add_sandbox(const char *id, const Template *template, const char *ve
     g_strlcpy(sandbox.tenant, template->tenant, NAME_SIZE);
     g_strlcpy(sandbox.template, template->id, NAME_SIZE);
     g_strlcpy(sandbox.version, version, NAME_SIZE);
-    g_assert_true(store_insert(&sandbox, NULL));
+    g_auto(Transaction) transaction = {0};
+    store_insert(&transaction, &sandbox);
+    g_assert_true(transaction_commit(&transaction, false, NULL));
 }
 
 static void kill_sandbox(const char *id)

@@ -319,9 +319,12 @@ static void test_paths(void)
 static void run_test(const void *test)
 {
     static bool opened;
-    if (!opened)
-        g_assert_true(store_open("space.db", NULL) && store_add_key("hash", TENANT, NULL) &&
-                      store_insert(&sandbox, NULL));
+    if (!opened) {
+        g_auto(Transaction) transaction = {0};
+        g_assert_true(store_open("space.db", NULL) && store_add_key("hash", TENANT, NULL));
+        store_insert(&transaction, &sandbox);
+        g_assert_true(transaction_commit(&transaction, false, NULL));
+    }
     opened = true;
     g_assert_true(volume_create(TENANT, "volume", &volume, NULL));
     VolumeMount mount = {0};

@@ -189,10 +189,10 @@ bool credential_store_count(const Credential *credential, int64_t *count, GError
                    table_read_number, count, error);
 }
 
-bool credential_store_inherit(const char *parent, const char *child, GError **error)
+void credential_store_inherit(Transaction *transaction, const char *parent, const char *child)
 {
-    return db_write(&DB_STATEMENT("INSERT INTO credential_holders SELECT ?2, credential "
-                                  "FROM credential_holders WHERE sandbox = ?1",
-                                  DB_TEXT_OF(parent), DB_TEXT_OF(child)),
-                    1, false, error);
+    transaction_add(transaction,
+                    DB_STATEMENT("INSERT INTO credential_holders SELECT ?2, credential "
+                                 "FROM credential_holders WHERE sandbox = ?1",
+                                 DB_TEXT_OF(parent), DB_TEXT_OF(child)));
 }

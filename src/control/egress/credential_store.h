@@ -38,4 +38,4 @@ GPtrArray *credential_store_orphans(const char *sandbox, GError **error);
 /* How many others of its scope are like it in having services or not. */
 bool credential_store_count(const Credential *credential, int64_t *count, GError **error);
 
-bool credential_store_inherit(const char *parent, const char *child, GError **error);
+void credential_store_inherit(Transaction *transaction, const char *parent, const char *child);
