@@ -116,6 +116,22 @@ static void test_narrower_scope_hides_the_same_name(void)
     assert_injected(sandbox, GET("same.test"), "X=2, masks 2");
 }
 
+/* The service may know it, and what cannot be read cannot be masked. */
+static void test_unreadable_value_stops_its_service(void)
+{
+    g_autoptr(Sandbox) sandbox = new_sandbox("{}");
+    create(sandbox->tenant, "{'name': 'wide', 'value': '1', 'services': ['*.lost.test']}");
+    g_assert_true(db_write(&DB_STATEMENT("DELETE FROM sealed_values WHERE id IN "
+                                         "(SELECT id FROM credential_values WHERE tenant = ?1)",
+                                         DB_TEXT_OF(sandbox->tenant)),
+                           1, true, NULL));
+    create(sandbox->tenant, "{'name': 'exact', 'value': '2', 'services': ['a.lost.test']}");
+    GLogLevelFlags fatal = g_log_set_always_fatal(G_LOG_FATAL_MASK);
+    assert_injected(sandbox, GET("a.lost.test"),
+                    "credential wide cannot be read; Space's log says why");
+    g_log_set_always_fatal(fatal);
+}
+
 static void test_methods_and_paths(void)
 {
     g_autoptr(Sandbox) sandbox = new_sandbox("{}");
@@ -278,6 +294,8 @@ int main(int argc, char **argv)
     g_test_add_func("/credentials/closest-service-wins", test_closest_service_wins);
     g_test_add_func("/credentials/narrower-scope-hides-the-same-name",
                     test_narrower_scope_hides_the_same_name);
+    g_test_add_func("/credentials/unreadable-value-stops-its-service",
+                    test_unreadable_value_stops_its_service);
     g_test_add_func("/credentials/methods-and-paths", test_methods_and_paths);
     g_test_add_func("/credentials/headers-of-a-policy", test_headers_of_a_policy);
     g_test_add_func("/credentials/rate-limit", test_rate_limit);
