@@ -192,6 +192,7 @@ bool received_head_finish(ReceivedHead *received, GError **error)
     /* End-to-end headers fill the array from its start, and Connection headers from its end. */
     HttpHeader *fields = received->fields = g_new(HttpHeader, count);
     size_t first_connection = count;
+    received->head.header_count = 0;
     const char *own[G_N_ELEMENTS(own_fields)] = {0};
     char *next = (char *)text.data;
     for (size_t i = 0; i < count; i++) {

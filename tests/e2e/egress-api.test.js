@@ -4,9 +4,9 @@ import assert from 'node:assert/strict'
 import { admin, CREDENTIALS, egressApi, newValue } from './support/credentials.js'
 import { api, request } from './support/http.js'
 import { untried } from './support/openapi.js'
-import { createSandbox, inParallel, shared, test } from './support/sandbox.js'
+import { inParallel, shared, test } from './support/sandbox.js'
 import { Sandbox, Secret } from './support/sdk.js'
-import { newTenant, spaceApi } from './support/snapshots.js'
+import { must, newTenant, spaceApi } from './support/snapshots.js'
 
 const ALL = '0.0.0.0/0'
 const HIDDEN = '[hidden]'
@@ -29,8 +29,11 @@ test('network policies', async (t) => {
   const proxy = { address: 'proxy.test:1080', username: 'me' }
   const lists = { allowOut: ['a.test', '10.1.0.0/16'], denyOut: [ALL], dnsServers: ['10.1.0.1'] }
   const network = { ...lists, rules: rules(literal), egressProxy: { ...proxy, password } }
-  const sandbox = await createSandbox(t, { ...tenant.options, network })
-  const id = sandbox.sandboxId
+  // Over HTTP, since the older SDK leaves dnsServers out.
+  const wish = { templateID: 'base', timeout: 600, network }
+  const { sandboxID: id } = await must(tenant, 'POST', '/v2/sandboxes', wish)
+  const sandbox = await Sandbox.connect(id, tenant.options)
+  t.after(() => sandbox.kill())
   const shown = async () => (await api(tenant, 'GET', `/sandboxes/${id}`)).json()
 
   await t.test("E2B's options come back, but for their secrets", async () => {

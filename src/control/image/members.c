@@ -171,11 +171,13 @@ static bool add_entry(Sender *sender, struct archive_entry *entry, GError **erro
 {
     GuestMember member = describe(entry);
     auto_buffer Buffer attributes = {0};
-    g_autofree char *target = NULL;
     g_autofree char *path = tar_clean_path(archive_entry_pathname(entry), error);
-    if (!path || (member.kind == MEMBER_HARD_LINK &&
-                  !(member.target = target = tar_clean_path(member.target, error))))
+    bool linked = path && member.kind == MEMBER_HARD_LINK;
+    g_autofree char *target = linked ? tar_clean_path(member.target, error) : NULL;
+    if (!path || (linked && !target))
         return false;
+    if (linked)
+        member.target = target;
     if (!sender->copy)
         member.attributes = list_attributes(entry, &attributes);
     if (!(sender->copy ? adapt_to_copy(sender, &member, path, error)

@@ -51,7 +51,7 @@ static EscapeMatch read_url_escape(Bytes text, Unit *unit)
 static EscapeMatch read_json_escape(Bytes text, Unit *unit)
 {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = text.size > 1 ? memchr(letters, text.data[1], strlen(letters)) : NULL;
+    const char *letter = text.size > 1 && text.data[1] ? strchr(letters, text.data[1]) : NULL;
     if (letter)
         return byte_unit(unit, (uint8_t)meanings[letter - letters], 2);
 
