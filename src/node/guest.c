@@ -9,8 +9,9 @@
 #include "node/node.h"
 #include "wire/volume.h"
 
-/* Enough for a boot under emulation on a busy host. */
 #define GUEST_TIMEOUT_MS 120000
+/* Enough for a boot under emulation on a busy host. */
+#define FIRST_ANSWER_TIMEOUT_MS 60000
 #define STATUS_TIMEOUT_MS 10000
 /* For a command in a user's template, which may not hold up the pools of others. */
 #define GENTLE_TIMEOUT_MS 10000
@@ -75,8 +76,10 @@ bool guest_connect_member(Vm *vm, JailMember member, GError **error)
 
 static bool ask(Vm *vm, GuestOp op, const void *request, Buffer *reply, GError **error)
 {
-    LinkCall call = {op, guest_op_info(op)->request, request,
-                     op == GUEST_STATUS ? STATUS_TIMEOUT_MS : GUEST_TIMEOUT_MS};
+    unsigned timeout_ms = op == GUEST_STATUS     ? STATUS_TIMEOUT_MS
+                          : op == GUEST_IDENTIFY ? FIRST_ANSWER_TIMEOUT_MS
+                                                 : GUEST_TIMEOUT_MS;
+    LinkCall call = {op, guest_op_info(op)->request, request, timeout_ms};
     return link_call(&vm->connections[JAIL_BRIDGE].link, &call, reply, error) ||
            fail_context(error, "the guest");
 }

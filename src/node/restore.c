@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "node/guest.h"
 #include "node/memory.h"
+
+#define MAX_ATTEMPTS 2
 
 static bool launch_to_boot(Vm *vm, int disk, Resources resources, const char *template,
                            GError **error)
@@ -24,7 +27,13 @@ static bool run(Vm *vm, const Execution *identity, GError **error)
 
 bool restore_boot(Vm *vm, int disk, Resources resources, const char *template, GError **error)
 {
-    return launch_to_boot(vm, disk, resources, template, error) && run(vm, NO_EXECUTION, error);
+    if (!launch_to_boot(vm, disk, resources, template, error))
+        return false;
+    if (run(vm, NO_EXECUTION, error))
+        return true;
+    /* Another VM may be given this disk next. */
+    vm_kill(vm, NULL);
+    return false;
 }
 
 /* A checkpoint may need the base after the snapshot has gone. */
@@ -92,4 +101,13 @@ bool restore_finish(Vm *vm, const Snapshot *snapshot, GError **error)
         !vmm_load(vm->vmm, bytes_of_gbytes(snapshot->devices), error))
         return fail_context(error, "cannot load snapshot %s", snapshot->record.info.id);
     return run(vm, &snapshot->record.execution, error);
+}
+
+bool restore_should_retry(GError **fault, unsigned attempts)
+{
+    if (error_status(*fault) != STATUS_TIMEOUT || attempts >= MAX_ATTEMPTS)
+        return false;
+    log_warning("a new VM is started again: %s", (*fault)->message);
+    g_clear_error(fault);
+    return true;
 }

@@ -12,3 +12,9 @@ bool restore_finish(Vm *vm, const Snapshot *snapshot, GError **error);
 
 /* Boots `disk` itself, in a VM that is new from vm_new(). */
 bool restore_boot(Vm *vm, int disk, Resources resources, const char *template, GError **error);
+
+/*
+ * Whether to try a new VM after so many attempts, and then clears the fault. An emulated guest may,
+ * rarely, never answer after its boot. Nothing of a user's has run in it by then.
+ */
+bool restore_should_retry(GError **fault, unsigned attempts);

@@ -185,13 +185,21 @@ static bool restart_services(const Start *job, Vm *vm, GError **error)
     return true;
 }
 
+static Vm *launch(Start *job, GError **error)
+{
+    const NodeStart *start = job->start;
+    if (*start->template)
+        return origin_launch(job->record.tenant, start, &job->outcome->booted, error);
+    return *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
+                            : recover(job, error);
+}
+
 static bool bring_up(Start *job, GError **error)
 {
     const NodeStart *start = job->start;
-    g_autoptr(Vm) vm = *start->template
-                           ? origin_launch(job->record.tenant, start, &job->outcome->booted, error)
-                       : *start->snapshot ? from_snapshot(job, start->snapshot, start->boot, error)
-                                          : recover(job, error);
+    g_autoptr(Vm) vm = launch(job, error);
+    for (unsigned attempts = 1; !vm && restore_should_retry(error, attempts); attempts++)
+        vm = launch(job, error);
     if (!vm || !guest_activate(vm, &job->record.execution, start, error) ||
         !mounts_start(vm, &job->record.execution, start, error) ||
         (job->outcome->booted &&

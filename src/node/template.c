@@ -101,7 +101,10 @@ bool template_prepare(GError **error)
         random_name(build_name, sizeof build_name - 1);
         g_autofree char *id = g_strconcat(prefix, build_name, NULL);
         g_autofree char *dir = template_path(id);
-        if (!build(id, dir, error) || !(snapshot = open_fitting(dir, error)))
+        bool built = build(id, dir, error);
+        for (unsigned attempts = 1; !built && restore_should_retry(error, attempts); attempts++)
+            built = build(id, dir, error);
+        if (!built || !(snapshot = open_fitting(dir, error)))
             return fail_context(error, "cannot prepare the base template");
     }
     g_atomic_pointer_set(&base, snapshot);

@@ -102,6 +102,7 @@ static bool download(const Archived *archived, const Snapshot *template, const c
 }
 
 /* With the folder's name locked. A template has a template too if it was built from `base`. */
+/* NOLINTNEXTLINE(misc-no-recursion): a snapshot, its template, and `base` */
 static bool ensure_present(ArchiveName name, const char *dir, GError **error)
 {
     if (snapshot_exists(dir))
@@ -120,6 +121,7 @@ static bool ensure_present(ArchiveName name, const char *dir, GError **error)
                 "cannot fetch snapshot %s: %s", name.snapshot, fault->message);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion) */
 Snapshot *transfer_obtain_template(const char *tenant, const char *id, GError **error)
 {
     g_autofree char *dir = template_path(id);

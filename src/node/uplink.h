@@ -8,7 +8,7 @@
 void uplink_accept(Stream *stream);
 
 /* On the loop: passes on what the execution's gateway asks, for as long as the channel lasts. */
-void uplink_serve_gateway(Channel *gateway, const Execution *execution);
+void uplink_serve_gateway(Channel *channel, const Execution *execution);
 
 /* On the loop: NULL unless a control plane takes the request now. */
 Stream *uplink_open(UplinkOp op, const Execution *execution, Bytes body,
