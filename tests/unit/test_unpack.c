@@ -3,10 +3,13 @@
 #include <sys/xattr.h>
 
 #include "base/error.h"
+#include "control/control.h"
 #include "control/image/members.h"
 #include "control/image/tar.h"
 #include "guest/unpacker.h"
 #include "wire/channel.h"
+
+Control control;
 
 static char *folder;
 
