@@ -1,11 +1,13 @@
 #include "guest/connections.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 
+#include "guest/kernel.h"
 #include "guest/resource.h"
 #include "wire/guest.h"
 
@@ -48,8 +50,19 @@ static void abort_family(int list, int orders, uint8_t family)
     }
 }
 
+static bool any_in_use(const char *statistics, const char *label)
+{
+    char text[128];
+    auto_close int fd = open(statistics, O_RDONLY | O_CLOEXEC);
+    return kernel_number(kernel_read(fd, text, sizeof text), label) > 0;
+}
+
 void connections_abort(void)
 {
+    /* Listing them walks the kernel's whole table, which would slow every fork. */
+    if (!any_in_use("/proc/net/sockstat", "TCP: inuse") &&
+        !any_in_use("/proc/net/sockstat6", "TCP6: inuse"))
+        return;
     auto_close int list = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     auto_close int orders = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     abort_family(list, orders, AF_INET);

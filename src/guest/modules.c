@@ -18,7 +18,8 @@
 #define USUAL_FOLDER "/lib/modules"
 #define MISC_MAJOR 10
 
-static const char *const drivers[] = {"virtio_mmio", "virtio_blk", "virtio_net"};
+/* A fork may need tcp_diag, and should not wait for it to load. */
+static const char *const drivers[] = {"virtio_mmio", "virtio_blk", "virtio_net", "tcp_diag"};
 
 /* Opening one of these is what loads its module. */
 static const struct {
