@@ -75,7 +75,7 @@ test(`random bytes and UUIDs differ in ${CHILDREN} children`, async (t) => {
     $parent = name(); print "ready\\n";
     select undef, undef, undef, 0.02 while name() eq $parent;
     sysread $random, $bytes, 16; print unpack("H*", $bytes), "\\n"`
-  await sh(parent, `perl -e '${drawer}' &>/dev/shm/drawn &`)
+  await sh(parent, `: >/dev/shm/drawn; perl -e '${drawer}' &>>/dev/shm/drawn &`)
   await until('the process', () => parent.files.read('/dev/shm/drawn'))
 
   const children = await space.fork(t, parent, CHILDREN)
