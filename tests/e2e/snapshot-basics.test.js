@@ -41,7 +41,7 @@ test(`sleeping loops on two vCPUs keep ticking through ${CYCLES} cycles`, async 
   const sandbox = await space.create(t)
   const loop = '$| = 1; while (1) { select undef, undef, undef, 0.02; print "." }'
   for (const cpu of [0, 1])
-    await sh(sandbox, `taskset -c ${cpu} perl -e '${loop}' &>/dev/shm/ticks${cpu} &`)
+    await sh(sandbox, `exec &>/dev/shm/ticks${cpu}; taskset -c ${cpu} perl -e '${loop}' &`)
   const ticks = async () =>
     (await sh(sandbox, 'stat -c %s /dev/shm/ticks[01]')).split('\n').map(Number)
   await until('the loops', async () => (await ticks()).every((count) => count > 0))
